@@ -1,0 +1,1 @@
+"""What every operation shares: images, parameters, the block driver, filters, inference."""

@@ -1,0 +1,173 @@
+"""The one loop over frames and tiles. It owns missing data, the cast, progress and cancel.
+
+An operation estimates a small value for each channel, and describes the rest as a `Plan`.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise, product
+from math import prod
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_fovea.core.grid import Grid, Index
+from napari_fovea.core.image import Image
+from napari_fovea.core.memory import require_memory
+from napari_fovea.core.pixels import UNSCALED, Floats, Mask, Scale, cast, fill_missing, load, read
+from napari_fovea.core.progress import staged_map
+
+Estimate = TypeVar("Estimate")
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """How frames are cut. The tuples have an entry for each axis of `space`.
+
+    A tile is at most `side` long and is read with `halo` more on each side, where the image has
+    it. What is read starts at a multiple of `align`. `working_bytes` is what `apply` needs a pixel.
+    """
+
+    space: str
+    side: tuple[int, ...]
+    halo: tuple[int, ...]
+    align: int = 1
+    working_bytes: int = 128
+
+
+@dataclass(frozen=True)
+class Output:
+    """One result image. A colour one takes its alpha from `alpha_of`, if that has any."""
+
+    dtype: np.dtype[Any]
+    colour: bool = False
+    alpha_of: Image | None = None
+
+    @property
+    def samples(self) -> int:
+        if not self.colour:
+            return 1
+        return 4 if self.alpha_of and self.alpha_of.grid.size("S") == 4 else 3
+
+
+@dataclass
+class Block:
+    """One tile of one frame: `window` includes the halo, and `core` does not."""
+
+    position: dict[str, int]
+    window: dict[str, slice]
+    core: dict[str, slice]
+    # Where nothing read so far had data. The driver blanks the results there.
+    missing: Mask | None = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(part.stop - part.start for part in self.window.values())
+
+    def read(self, image: Image, scale: Scale = UNSCALED, **at: int) -> tuple[Floats, Mask]:
+        """This block of `image` as (1 or 3 samples, *space) with gaps filled, and those gaps.
+
+        `image` shares the plan's pixel grid, and an axis that it lacks repeats. `at` picks an
+        index on an axis that the plan does not have, such as `Z=3` in a focus stack.
+        """
+        index = self.index(image, self.window) | at
+        values, missing = fill_missing(read(image, index, "".join(self.window), scale))
+        self.missing = missing if self.missing is None else self.missing & missing
+        return values, missing
+
+    def index(self, image: Image, region: Index) -> dict[str, int | slice]:
+        """`region` of this block's frame of `image`."""
+        frame = {axis: at for axis, at in self.position.items() if image.grid.size(axis) > 1}
+        return {**frame, **region}
+
+
+@dataclass(frozen=True)
+class Plan(Generic[Estimate]):
+    """Everything needed to compute any block of an operation's results, which lie on `grid`.
+
+    `estimates` has one value for each index of C, or one for all. `apply` returns an array for
+    each output, in that output's units: shaped as the block, with 3 samples first for colour.
+    """
+
+    grid: Grid
+    estimates: Sequence[Estimate]
+    apply: Callable[[Estimate, Block], Sequence[NDArray[Any]]]
+    tiling: Tiling
+    outputs: Sequence[Output]
+
+    def blocks(self) -> list[Block]:
+        """Every block, frame by frame."""
+        space = self.tiling.space
+        cuts = [
+            _cut(length, side, halo, self.tiling.align)
+            for length, side, halo in zip(
+                self.grid.sizes(space), self.tiling.side, self.tiling.halo, strict=True
+            )
+        ]
+        tiles = [
+            [dict(zip(space, region, strict=True)) for region in zip(*tile, strict=True)]
+            for tile in product(*cuts)
+        ]
+        frames = self.grid.positions("".join(axis for axis in "TCZ" if axis not in space))
+        return [Block(position, window, core) for position in frames for window, core in tiles]
+
+    def compute(self, block: Block) -> list[NDArray[Any]]:
+        """The core of `block` for each output, as (samples, *space) in that output's dtype."""
+        estimate = self.estimates[block.position["C"] if len(self.estimates) > 1 else 0]
+        inner = tuple(
+            slice(core.start - window.start, core.stop - window.start)
+            for core, window in zip(block.core.values(), block.window.values(), strict=True)
+        )
+        finished = []
+        for output, values in zip(self.outputs, self.apply(estimate, block), strict=True):
+            pixels = values.reshape(-1, *block.shape)[:, *inner]
+            if block.missing is not None and block.missing.any():
+                pixels = np.where(block.missing[inner], np.nan, pixels)
+            pixels = cast(pixels, output.dtype)
+            if output.alpha_of and output.samples == 4:
+                index = block.index(output.alpha_of, {**block.core, "S": slice(3, 4)})
+                alpha = load(output.alpha_of, index, "S" + self.tiling.space)
+                pixels = np.concatenate([pixels, cast(alpha, output.dtype)])
+            finished.append(pixels)
+        return finished
+
+
+def require_room(grid: Grid, tiling: Tiling, outputs: Sequence[Output]) -> None:
+    """Refuse results that would not fit. Call this before an estimate that takes long."""
+    stored = sum(output.samples * output.dtype.itemsize for output in outputs)
+    lengths = grid.sizes(tiling.space)
+    block = prod(
+        min(length, side + 2 * halo)
+        for length, side, halo in zip(lengths, tiling.side, tiling.halo, strict=True)
+    )
+    require_memory(stored * prod(grid.sizes("TCZYX")) + block * tiling.working_bytes)
+
+
+def run(plan: Plan[Estimate]) -> list[Image]:
+    """Compute every block of `plan`, and return an image for each output."""
+    require_room(plan.grid, plan.tiling, plan.outputs)
+    grids = [plan.grid.with_samples(output.samples) for output in plan.outputs]
+    images = [
+        Image.on(grid, np.empty(grid.shape, output.dtype))
+        for grid, output in zip(grids, plan.outputs, strict=True)
+    ]
+
+    def store(block: Block) -> None:
+        for image, pixels in zip(images, plan.compute(block), strict=True):
+            view = load(image, block.index(image, block.core), "S" + plan.tiling.space)
+            view[...] = pixels
+        block.missing = None
+
+    staged_map(store, plan.blocks())
+    return images
+
+
+def _cut(length: int, side: int, halo: int, align: int) -> list[tuple[slice, slice]]:
+    """The (window, core) slices of even tiles along one axis."""
+    count = 1 if length <= side + 2 * halo else -(-length // side)
+    bounds = [length * tile // count for tile in range(count + 1)]
+    return [
+        (slice(max(start - halo, 0) // align * align, min(stop + halo, length)), slice(start, stop))
+        for start, stop in pairwise(bounds)
+    ]

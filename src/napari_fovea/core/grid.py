@@ -1,0 +1,139 @@
+"""Where an image's pixels lie: its shape, named axes, pixel-to-world affine and units."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_fovea.core.errors import InputError
+
+AXIS_LETTERS = "TCZYXS"
+COLOUR_SAMPLES = (3, 4)
+PIXEL = "pixel"
+
+Index = Mapping[str, int | slice]
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """An image without its pixels.
+
+    `affine` is (n + 1) x (n + 1) over all n axes, in array order, and `units` has one an axis.
+    """
+
+    shape: tuple[int, ...]
+    axes: str
+    affine: NDArray[np.float64]
+    units: tuple[str, ...]
+
+    def __post_init__(self) -> None:
+        check_axes(self.axes, self.shape)
+        count = len(self.axes)
+        if len(self.units) != count:
+            raise InputError(f"Axes {self.axes} need {count} units, not {len(self.units)}.")
+        if self.affine.shape != (count + 1, count + 1):
+            raise InputError(f"Axes {self.axes} need a {count + 1} x {count + 1} affine.")
+        if not np.isfinite(self.affine).all() or np.linalg.det(self.affine) == 0:
+            raise InputError("Every pixel size must be a finite number other than zero.")
+
+    @property
+    def spacing(self) -> tuple[float, ...]:
+        """The world length of one step along each axis."""
+        return tuple(np.linalg.norm(self.affine[:-1, :-1], axis=0).tolist())
+
+    @property
+    def space(self) -> str:
+        """The spatial axes: ZYX for a volume, else YX."""
+        return "ZYX" if self.size("Z") > 1 else "YX"
+
+    @property
+    def is_colour(self) -> bool:
+        return self.size("S") > 1
+
+    def size(self, axis: str) -> int:
+        """The length of `axis`: 1 where there is no such axis."""
+        return self.shape[self.axes.index(axis)] if axis in self.axes else 1
+
+    def sizes(self, axes: str) -> tuple[int, ...]:
+        return tuple(self.size(axis) for axis in axes)
+
+    def positions(self, axes: str) -> Iterator[dict[str, int]]:
+        """Every combination of indices along `axes`."""
+        for indices in product(*map(range, self.sizes(axes))):
+            yield dict(zip(axes, indices, strict=True))
+
+    def key(self, index: Index) -> tuple[int | slice, ...]:
+        """`index` as an array subscript. Axes that this grid lacks are ignored."""
+        return tuple(index.get(axis, slice(None)) for axis in self.axes)
+
+    def select(self, index: Index) -> "Grid":
+        """The grid of `pixels[self.key(index)]`, which keeps its place in the world."""
+        to_whole, shape = np.eye(len(self.axes) + 1), []
+        kept = ""
+        for place, (axis, part) in enumerate(zip(self.axes, self.key(index), strict=True)):
+            chosen = range(self.shape[place])[part]
+            if isinstance(chosen, range):
+                to_whole[place, [place, -1]] = chosen.step, chosen.start
+                shape.append(len(chosen))
+                kept += axis
+            else:
+                to_whole[place, -1] = chosen
+        return self._rearranged(kept, shape, self.affine @ to_whole)
+
+    def reordered(self, axes: str) -> "Grid":
+        """These `axes` alone, in that order. One that this grid lacks gets length 1.
+
+        `grid.reordered(grid.space)` is the geometry of one frame.
+        """
+        return self._rearranged(axes, self.sizes(axes), self.affine)
+
+    def with_samples(self, samples: int) -> "Grid":
+        """This grid for a result that is grey (1), RGB (3) or RGBA (4)."""
+        if samples == self.size("S"):
+            return self
+        axes = self.axes.replace("S", "")
+        if samples == 1:
+            return self.reordered(axes)
+        return self._rearranged(axes + "S", (*self.sizes(axes), samples), self.affine)
+
+    def _rearranged(self, axes: str, shape: Sequence[int], source: NDArray[np.float64]) -> "Grid":
+        shared = [axis for axis in axes if axis in self.axes]
+        old, new = ([*(order.index(axis) for axis in shared), -1] for order in (self.axes, axes))
+        affine = np.eye(len(axes) + 1)
+        affine[np.ix_(new, new)] = source[np.ix_(old, old)]
+        steps = source[:-1, old[:-1]]
+        if np.delete(steps, old[:-1], axis=0).any():
+            # A slice tilted out of the remaining world axes is laid flat, and keeps its lengths.
+            affine[np.ix_(new[:-1], new[:-1])] = np.linalg.cholesky(steps.T @ steps).T
+        units = dict(zip(self.axes, self.units, strict=True))
+        return Grid(tuple(shape), axes, affine, tuple(units.get(axis, PIXEL) for axis in axes))
+
+
+def check_axes(axes: str, shape: tuple[int, ...]) -> None:
+    """Refuse `axes` unless it names each axis of `shape` once."""
+    if len(axes) != len(shape):
+        raise InputError(f"Axes {axes!r} do not fit shape {shape}: give {len(shape)} letters.")
+    if not {"Y", "X"} <= set(axes) <= set(AXIS_LETTERS) or len(set(axes)) != len(axes):
+        raise InputError(f"Axes {axes!r} must hold Y and X, and each of T, C, Z, S at most once.")
+    if "S" in axes and (samples := shape[axes.index("S")]) not in (1, *COLOUR_SAMPLES):
+        raise InputError(f"Colour (S) has 3 or 4 samples, not {samples}: use C for channels.")
+
+
+def guess_axes(shape: tuple[int, ...], stack: str = "Z") -> str:
+    """The axes of a plain array, whose third long axis is colour or else `stack`."""
+    long = [place for place, length in enumerate(shape) if length != 1]
+    if len(shape) < 2:
+        raise InputError(f"An image has at least two axes, but this has shape {shape}.")
+    if len(long) > 3 or len(shape) > len(AXIS_LETTERS):
+        raise InputError(f"The axes of shape {shape} are unclear: name them, as in axes='TZYX'.")
+    if len(long) < 2:
+        long, names = [len(shape) - 2, len(shape) - 1], "YX"
+    elif len(long) == 2:
+        names = "YX"
+    else:
+        names = "YXS" if shape[long[-1]] in COLOUR_SAMPLES else stack + "YX"
+    named = dict(zip(long, names, strict=True))
+    spare = (axis for axis in dict.fromkeys(stack + "ZCTS") if axis not in names)
+    return "".join(named.get(place) or next(spare) for place in range(len(shape)))

@@ -1,0 +1,167 @@
+"""Pixels with named axes and a place in the world, and the gate that inputs pass."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from napari_fovea.core.errors import InputError
+from napari_fovea.core.grid import PIXEL, Grid, Index, check_axes, guess_axes
+
+SMALLEST_SIDE = 16
+
+
+class Array(Protocol):
+    """A NumPy, dask or zarr array."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+
+    def __getitem__(self, key: Any, /) -> Any: ...
+
+
+class Image:
+    """An array with named axes and a place in the world. Making one loads no pixels.
+
+    Parameters
+    ----------
+    data
+        A NumPy, dask or zarr array.
+    axes
+        A letter an axis, from T, C, Z, Y, X, and S for colour samples. By default 2D is YX,
+        3D ending in 3 or 4 is YXS, and other 3D is ZYX.
+    spacing
+        The pixel size, one entry an axis.
+    affine
+        The full (n + 1) x (n + 1) pixel-to-world matrix, in place of `spacing`.
+    units
+        One an axis, or one for Z, Y and X alike. The default is "pixel".
+    name
+        Shown in messages.
+    """
+
+    def __init__(
+        self,
+        data: Array,
+        axes: str | None = None,
+        spacing: Sequence[float] | None = None,
+        *,
+        affine: ArrayLike | None = None,
+        units: str | Sequence[str] = PIXEL,
+        name: str = "",
+    ) -> None:
+        self.data = _as_array(data)
+        self.name = name
+        shape = tuple(self.data.shape)
+        axes = guess_axes(shape) if axes is None else axes.upper()
+        check_axes(axes, shape)
+        if isinstance(units, str):
+            units = [units if axis in "ZYX" else PIXEL for axis in axes]
+        self.grid = Grid(shape, axes, _affine(axes, spacing, affine), tuple(units))
+
+    @classmethod
+    def on(cls, grid: Grid, data: Array, name: str = "") -> Self:
+        """`data` on an existing grid."""
+        return cls(data, grid.axes, affine=grid.affine, units=grid.units, name=name)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.grid.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(self.data.dtype)
+
+    @property
+    def axes(self) -> str:
+        return self.grid.axes
+
+    @property
+    def spacing(self) -> tuple[float, ...]:
+        return self.grid.spacing
+
+    @property
+    def affine(self) -> NDArray[np.float64]:
+        return self.grid.affine
+
+    @property
+    def units(self) -> tuple[str, ...]:
+        return self.grid.units
+
+    def select(self, index: Index) -> "Image":
+        """A part, by axis letter, as in `{"C": 0, "Y": slice(10, 20)}`. Loads no pixels."""
+        data = self.data
+        if not isinstance(data, np.ndarray):
+            import dask.array  # Slow to import, and NumPy arrays do not need it.
+
+            data = dask.array.asarray(data)
+        return Image.on(self.grid.select(index), data[self.grid.key(index)], self.name)
+
+    def channels(self) -> list["Image"]:
+        """One image for each index of C."""
+        return [self.select(position) for position in self.grid.positions("C")]
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.array(np.asarray(self.data), dtype, copy=copy)
+
+    def __repr__(self) -> str:
+        return f"Image({self.name!r}, shape={self.shape}, axes={self.axes!r}, dtype={self.dtype})"
+
+
+ImageLike = Image | Array
+
+
+def as_image(
+    value: ImageLike, role: str = "image", *, stack: str = "Z", smallest: int = SMALLEST_SIDE
+) -> Image:
+    """The input gate: checks shape and dtype, and loads no pixels.
+
+    `role` is the image's name in messages unless it has its own, and `stack` is what the first
+    axis of a plain 3D array means.
+    """
+    if not isinstance(value, Image):
+        data = _as_array(value)
+        value = Image(data, guess_axes(tuple(data.shape), stack))
+    image = Image.on(value.grid, value.data, value.name or role)
+    if image.dtype.kind not in "buif":
+        raise InputError(
+            f"'{image.name}' holds {image.dtype} values: convert it to real numbers first."
+        )
+    if 0 in image.shape:
+        raise InputError(f"'{image.name}' is empty (shape {image.shape}): choose another image.")
+    rows, columns = image.grid.sizes("YX")
+    if min(rows, columns) < smallest:
+        raise InputError(
+            f"'{image.name}' is only {rows} x {columns} pixels: check its axes, "
+            f"or use an image of at least {smallest} x {smallest}."
+        )
+    return image
+
+
+def _as_array(data: Array) -> Array:
+    if isinstance(data, np.ma.MaskedArray):
+        return np.ma.filled(data.astype(np.result_type(data.dtype, np.float32)), np.nan)
+    if isinstance(data, Image):
+        return data.data
+    if not isinstance(getattr(data, "dtype", None), np.dtype):
+        raise InputError(
+            f"An image must be a NumPy, dask or zarr array, not {type(data).__name__}."
+        )
+    return data
+
+
+def _affine(
+    axes: str, spacing: Sequence[float] | None, affine: ArrayLike | None
+) -> NDArray[np.float64]:
+    if affine is not None:
+        if spacing is not None:
+            raise InputError("Give spacing or affine, not both: the affine holds the spacing.")
+        return np.array(affine, np.float64)
+    sizes = np.ones(len(axes)) if spacing is None else np.array(spacing, np.float64)
+    if sizes.shape != (len(axes),):
+        raise InputError(f"Axes {axes} need {len(axes)} spacings, not {sizes.size}.")
+    return np.diag([*sizes, 1.0])
