@@ -1,0 +1,11 @@
+from .core.errors import InputError as InputError
+from .core.image import Image as Image
+from .denoising import denoise as denoise
+from .fusion import fuse as fuse
+from .fusion import fusion_quality as fusion_quality
+from .registration import load_transform as load_transform
+from .registration import match_template as match_template
+from .registration import register as register
+from .registration import stabilize as stabilize
+from .vessels import measure_vessels as measure_vessels
+from .vessels import segment_vessels as segment_vessels

@@ -1,0 +1,2 @@
+FORMAT_KEY = "fovea_denoiser_format"
+FORMAT_VERSION = 1

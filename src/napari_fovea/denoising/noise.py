@@ -1,0 +1,1 @@
+SIGNAL_BLUR = 1.5

@@ -1,0 +1,50 @@
+"""`python -m napari_fovea.training PICTURES OUT` trains the denoiser."""
+
+import logging
+from pathlib import Path
+
+import cyclopts
+import numpy as np
+import torch
+
+from napari_fovea.training import export, pictures
+from napari_fovea.training.network import Denoiser
+from napari_fovea.training.patches import PatchSource
+from napari_fovea.training.run import train
+
+GENERATED_PICTURES = 400
+
+
+def main(
+    folder: Path, out: Path, *, steps: int = 60_000, seed: int = 0, start: Path | None = None
+) -> None:
+    """Train the denoiser. The same command resumes a run that was interrupted.
+
+    Parameters
+    ----------
+    folder
+        Clean PNG pictures, at least 128 pixels a side. Subfolders are searched too.
+    out
+        The ONNX file to write, which must not exist. The checkpoint is kept beside it.
+    steps
+        Batches of eight patches.
+    seed
+        Of the first weights, the generated pictures and the patches.
+    start
+        An ONNX file to train on from, in place of random weights.
+    """
+    if out.exists():
+        raise SystemExit(f"{out} exists. Choose another name.")
+    logging.basicConfig(format="%(asctime)s %(message)s")
+    logging.getLogger("napari_fovea").setLevel(logging.INFO)
+    torch.manual_seed(seed)
+    torch.set_flush_denormal(True)
+    network = export.from_onnx(start) if start else Denoiser()
+    generated = pictures.generated(np.random.default_rng(seed), GENERATED_PICTURES)
+    patches = PatchSource(pictures.photographs(folder), generated)
+    train(network, patches, steps, seed, out.with_suffix(".checkpoint"))
+    out.write_bytes(export.to_onnx(network).SerializeToString())
+
+
+if __name__ == "__main__":
+    cyclopts.run(main)

@@ -1,0 +1,145 @@
+"""Tang's multi-scale denoiser: a denoising module fed by an edge module."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+DENOISING_WIDTHS = (32, 64, 96)
+EDGE_WIDTHS = (8, 16, 24)
+CORRELATION_TERMS = 4
+# The coarsest level's stride: image sides are multiples of it.
+STRIDE = 8
+
+
+def _conv(inputs: int, outputs: int, bias: bool = True) -> nn.Conv2d:
+    return nn.Conv2d(inputs, outputs, 3, padding=1, bias=bias)
+
+
+def _spread(blocks: Tensor) -> Tensor:
+    """Smooth one value a block over its neighbours, and interpolate it to every pixel."""
+    smooth = functional.avg_pool2d(blocks, 3, 1, 1, count_include_pad=False)
+    return functional.interpolate(smooth, scale_factor=STRIDE, mode="bilinear")
+
+
+def local_contrast(image: Tensor, noise_level: Tensor) -> tuple[Tensor, Tensor]:
+    """The image less its local mean, and the local size of that difference.
+
+    The network sees only their ratio, so gain, offset and bit depth cannot change its answer.
+    """
+    detail = image - _spread(functional.avg_pool2d(image, STRIDE))
+    energy = functional.avg_pool2d(detail * detail + noise_level * noise_level, STRIDE)
+    return detail, _spread(energy.sqrt())
+
+
+class ResidualBlock(nn.Module):
+    """Two convolutions with batch normalisation, added to their input."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.first = _conv(width, width, bias=False)
+        self.norm = nn.BatchNorm2d(width)
+        self.second = _conv(width, width)
+
+    def forward(self, features: Tensor) -> Tensor:
+        change: Tensor = self.second(functional.relu(self.norm(self.first(features))))
+        return features + change
+
+
+class EdgeModule(nn.Module):
+    """A max-pool after every two convolutions, with a side edge map at each scale."""
+
+    def __init__(self, inputs: int) -> None:
+        super().__init__()
+        self.stages = nn.ModuleList(
+            nn.Sequential(_conv(before, width), nn.ReLU(), _conv(width, width), nn.ReLU())
+            for before, width in zip((inputs, *EDGE_WIDTHS[:-1]), EDGE_WIDTHS, strict=True)
+        )
+        # Four outputs a position, shuffled into a map of twice the stage's resolution.
+        self.sides = nn.ModuleList(nn.Conv2d(width, 4, 1) for width in EDGE_WIDTHS)
+        self.fusion = nn.Conv2d(len(EDGE_WIDTHS), 1, 1)
+        nn.init.constant_(self.fusion.weight, 1 / len(EDGE_WIDTHS))
+
+    def forward(self, features: Tensor) -> tuple[list[Tensor], Tensor]:
+        """Each scale's features, and the edge logits: the fused map, then the side maps."""
+        scales, sides = [], []
+        for level, (stage, side) in enumerate(zip(self.stages, self.sides, strict=True)):
+            features = stage(functional.max_pool2d(features, 2) if level else features)
+            scales.append(features)
+            logits = functional.pixel_shuffle(side(features), 2)
+            if level:
+                logits = functional.interpolate(logits, scale_factor=2**level, mode="bilinear")
+            sides.append(logits)
+        stacked = torch.cat(sides, 1)
+        return scales, torch.cat([self.fusion(stacked), stacked], 1)
+
+
+class DenoisingModule(nn.Module):
+    """A three-level residual U-Net that starts at half resolution and predicts the noise."""
+
+    def __init__(self, inputs: int) -> None:
+        super().__init__()
+        fine, middle, coarse = DENOISING_WIDTHS
+        self.head = _conv(inputs, fine)
+        self.from_edges = nn.ModuleList(
+            nn.Conv2d(edge, width, 1, bias=False)
+            for edge, width in zip(EDGE_WIDTHS, DENOISING_WIDTHS, strict=True)
+        )
+        self.encode_fine, self.decode_fine = ResidualBlock(fine), ResidualBlock(fine)
+        self.encode_middle, self.decode_middle = ResidualBlock(middle), ResidualBlock(middle)
+        self.bottom = nn.Sequential(ResidualBlock(coarse), ResidualBlock(coarse))
+        self.to_middle = nn.Conv2d(fine, middle, 2, 2)
+        self.to_coarse = nn.Conv2d(middle, coarse, 2, 2)
+        self.from_coarse = nn.ConvTranspose2d(coarse, middle, 2, 2)
+        self.from_middle = nn.ConvTranspose2d(middle, fine, 2, 2)
+        self.tail = _conv(fine, 4)
+
+    def forward(self, planes: Tensor, edge_features: list[Tensor]) -> Tensor:
+        edges = [feed(scale) for feed, scale in zip(self.from_edges, edge_features, strict=True)]
+        fine = self.encode_fine(self.head(planes) + edges[0])
+        middle = self.encode_middle(self.to_middle(fine) + edges[1])
+        coarse = self.bottom(self.to_coarse(middle) + edges[2])
+        middle = self.decode_middle(middle + self.from_coarse(coarse))
+        fine = self.decode_fine(fine + self.from_middle(middle))
+        return functional.pixel_shuffle(self.tail(fine), 2)
+
+
+class Denoiser(nn.Module):
+    """Both modules, in the image's own units."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        inputs = 4 + 2 + CORRELATION_TERMS
+        self.edge_module = EdgeModule(inputs)
+        self.denoising_module = DenoisingModule(inputs)
+
+    def forward(
+        self, image: Tensor, noise_level: Tensor, correlation: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Predict the noise and the edges.
+
+        Parameters
+        ----------
+        image, noise_level
+            (N, 1, H, W): the pixels, and each one's standard deviation, above zero.
+        correlation
+            (N, 4, 1, 1): the noise's correlation 1 pixel down, 1 across, 2 down and 2 across.
+
+        Returns
+        -------
+        noise : (N, 1, H, W)
+        edge_logits : (N, 4, H, W), the fused map first
+        """
+        detail, contrast = local_contrast(image, noise_level)
+        noise_map = functional.avg_pool2d(noise_level / contrast, 2)
+        planes = [
+            functional.pixel_unshuffle(2 * detail / contrast, 2),
+            4 * noise_map - 2,
+            # The logarithm tells faint noise levels apart.
+            0.5 * torch.log(noise_map + 0.01) + 0.5,
+            2 * correlation * torch.ones_like(noise_map),
+        ]
+        stacked = torch.cat(planes, 1)
+        if self.training:
+            stacked = stacked.contiguous(memory_format=torch.channels_last)
+        edge_features, edge_logits = self.edge_module(stacked)
+        return self.denoising_module(stacked, edge_features) * noise_level, edge_logits
