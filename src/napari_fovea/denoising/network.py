@@ -1,2 +1,3 @@
 FORMAT_KEY = "fovea_denoiser_format"
 FORMAT_VERSION = 1
+STRIDE = 8

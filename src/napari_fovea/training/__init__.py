@@ -1,1 +1,1 @@
-"""PyTorch: the denoising network, its losses, and the run that makes the shipped weights."""
+"""PyTorch: the networks, their losses, and the runs that make the shipped weights."""

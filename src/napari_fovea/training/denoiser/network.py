@@ -4,11 +4,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from napari_fovea.denoising.network import STRIDE
+
 DENOISING_WIDTHS = (32, 64, 96)
 EDGE_WIDTHS = (8, 16, 24)
 CORRELATION_TERMS = 4
-# The coarsest level's stride: image sides are multiples of it.
-STRIDE = 8
 
 
 def _conv(inputs: int, outputs: int, bias: bool = True) -> nn.Conv2d:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy import ndimage as ndi
 
 from napari_fovea.denoising.noise import SIGNAL_BLUR
-from napari_fovea.training.pictures import Picture
+from napari_fovea.training.denoiser.pictures import Picture
 
 SIDE = 64
 GENERATED_SHARE = 0.14

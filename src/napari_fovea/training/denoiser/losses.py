@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from napari_fovea.training.network import local_contrast
+from napari_fovea.training.denoiser.network import local_contrast
 
 # Error below this share of the noise's variance earns little, or flat patches would rule the run.
 ERROR_FLOOR = 0.02

@@ -1,4 +1,4 @@
-"""`python -m napari_fovea.training PICTURES OUT` trains the denoiser."""
+"""`python -m napari_fovea.training.denoiser PICTURES OUT` trains the denoiser."""
 
 import logging
 from pathlib import Path
@@ -7,10 +7,10 @@ import cyclopts
 import numpy as np
 import torch
 
-from napari_fovea.training import export, pictures
-from napari_fovea.training.network import Denoiser
-from napari_fovea.training.patches import PatchSource
-from napari_fovea.training.run import train
+from napari_fovea.training.denoiser import export, pictures
+from napari_fovea.training.denoiser.network import Denoiser
+from napari_fovea.training.denoiser.patches import PatchSource
+from napari_fovea.training.denoiser.run import train
 
 GENERATED_PICTURES = 400
 
@@ -43,7 +43,7 @@ def main(
     generated = pictures.generated(np.random.default_rng(seed), GENERATED_PICTURES)
     patches = PatchSource(pictures.photographs(folder), generated)
     train(network, patches, steps, seed, out.with_suffix(".checkpoint"))
-    out.write_bytes(export.to_onnx(network).SerializeToString())
+    out.write_bytes(export.to_onnx(network))
 
 
 if __name__ == "__main__":

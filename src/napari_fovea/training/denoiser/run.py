@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import nn
 
-from napari_fovea.training import losses
-from napari_fovea.training.network import Denoiser
+from napari_fovea.training.denoiser import losses
+from napari_fovea.training.denoiser.network import Denoiser
+from napari_fovea.training.denoiser.patches import Batch, PatchSource
 from napari_fovea.training.optimiser import Muon
-from napari_fovea.training.patches import Batch, PatchSource
 
 BATCH_SIZE = 8
 EDGE_WEIGHT = 0.3

@@ -1,0 +1,1 @@
+"""The denoising network, its two losses, its training run, and fine-tuning."""

@@ -1,0 +1,49 @@
+"""A network as one ONNX file, and back: the file keeps every weight under its PyTorch name."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import onnx
+import torch
+from onnx import numpy_helper
+from torch import Tensor, nn
+
+
+def export(
+    network: nn.Module,
+    examples: Mapping[str, Tensor],
+    outputs: Sequence[str],
+    dynamic_shapes: tuple[Any, ...],
+    metadata: dict[str, str],
+) -> bytes:
+    """The file's content, batch norm left unfolded. `examples` has a tensor for each input."""
+    program = torch.onnx.export(
+        network.eval(),
+        tuple(examples.values()),
+        input_names=list(examples),
+        output_names=list(outputs),
+        dynamic_shapes=dynamic_shapes,
+        opset_version=18,
+        optimize=False,
+        verbose=False,
+    )
+    assert program is not None
+    model: onnx.ModelProto = program.model_proto
+    graph = model.graph
+    # The exporter records stack traces, and with them the paths of the machine it ran on.
+    for part in (graph, *graph.node, *graph.input, *graph.output, *graph.initializer):
+        part.ClearField("metadata_props")
+    graph.ClearField("value_info")
+    onnx.helper.set_model_props(model, metadata)
+    return bytes(model.SerializeToString())
+
+
+def load_weights(network: nn.Module, path: Path) -> None:
+    """Give `network` the weights and batch-norm statistics in `path`. Nothing is unpickled."""
+    stored = {
+        tensor.name: torch.tensor(numpy_helper.to_array(tensor))
+        for tensor in onnx.load(path, load_external_data=False).graph.initializer
+    }
+    names = [name for name in network.state_dict() if not name.endswith("num_batches_tracked")]
+    network.load_state_dict(network.state_dict() | {name: stored[name] for name in names})
