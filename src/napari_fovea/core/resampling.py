@@ -1,0 +1,211 @@
+"""An image brought onto another grid, through world coordinates and an optional transform."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from napari_fovea.core import driver
+from napari_fovea.core.driver import Block, Output, Plan, Tiling
+from napari_fovea.core.filters import gaussian, gaussian_radius
+from napari_fovea.core.grid import Grid, Index
+from napari_fovea.core.image import Image
+from napari_fovea.core.interpolation import Interpolation, warp
+from napari_fovea.core.pixels import Floats, Scale, cast, fill_missing, load
+from napari_fovea.core.transforms import (
+    Deformation,
+    Doubles,
+    Linear,
+    Mapping,
+    corners,
+    pixel_to_world,
+)
+from napari_fovea.core.units import length_unit
+
+TILE_SIDES = {"YX": 1024, "ZYX": 96}
+CUBIC_REACH = 2
+# Shrinking by less than this aliases too little to be worth a blur.
+ALIASING_STEP = 1.5
+WHOLE_PIXEL_TOLERANCE = 1e-4
+
+
+def resample(
+    image: Image,
+    grid: Grid,
+    transform: Mapping | None = None,
+    *,
+    interpolation: Interpolation = "cubic",
+    fill: float = 0.0,
+    dtype: DTypeLike | None = None,
+) -> Image:
+    """`image` on the spatial pixels of `grid`. It keeps its own time, channel and colour axes.
+
+    `transform` takes a place in `grid` to the place in `image` that belongs there, both in
+    `length_unit(grid)`. Volumes go plane by plane unless it, or without it both grids, are 3D.
+    What `image` does not cover becomes `fill`. Whole-pixel moves and "nearest" copy values exactly.
+    """
+    if transform is None:
+        transform = Linear.identity(min(len(image.grid.space), len(grid.space)))
+    space = "ZYX"[-transform.ndim :]
+    target = _placed(image.grid, grid, space)
+    stored = np.dtype(image.dtype if dtype is None else dtype).newbyteorder("=")
+    alpha = None
+    if image.grid.size("S") == 4:
+        opacity = image.select({"S": slice(3, 4)})
+        opacity = resample(opacity, grid, transform, interpolation=interpolation, dtype=stored)
+        alpha = Image.on(target, np.broadcast_to(opacity, target.shape))
+    unit = length_unit(grid)
+    lookup = _Lookup(
+        image,
+        pixel_to_world(grid, space, unit),
+        transform,
+        pixel_to_world(image.grid, space, unit).inverse(),
+        interpolation,
+        cast(np.array([fill], np.float64), stored),
+    )
+    sides = np.maximum(TILE_SIDES[space] / np.linalg.norm(lookup.linear.block, axis=0).clip(1), 8)
+    tiling = Tiling(space, tuple(sides.astype(int).tolist()), (0,) * len(space))
+    output = Output(stored, image.grid.is_colour, alpha)
+    (result,) = driver.run(Plan(target, [lookup], _Lookup.apply, tiling, [output]))
+    return Image.on(result.grid, result.data, image.name)
+
+
+@dataclass(frozen=True)
+class _Lookup:
+    """Where in `image` each result pixel comes from."""
+
+    image: Image
+    to_world: Linear
+    transform: Mapping
+    to_source: Linear
+    interpolation: Interpolation
+    fill: NDArray[Any]
+
+    @property
+    def linear(self) -> Linear:
+        """From result indices to source indices, leaving any deformation out."""
+        transform = self.transform
+        linear = transform.linear if isinstance(transform, Deformation) else transform
+        return self.to_source @ linear @ self.to_world
+
+    def apply(self, block: Block) -> list[NDArray[Any]]:
+        space = "".join(block.window)
+        origin = Linear.translation([part.start for part in block.window.values()])
+        linear, offsets = self.linear @ origin, self._offsets(origin, block.shape)
+        blur = antialiasing(linear)
+        window = self._source_window(space, linear, offsets, block.shape, blur)
+        if any(part.start >= part.stop for part in window.values()):
+            samples = min(self.image.grid.size("S"), 3)
+            return [np.broadcast_to(self.fill, (samples, *block.shape))]
+        index: Index = {**block.index(self.image, window), "S": slice(3)}
+        stored = load(self.image, index, "S" + space)
+        linear = Linear.translation([-part.start for part in window.values()]) @ linear
+        whole = offsets is None and not blur.any() and _is_whole(linear, block.shape)
+        if whole or self.interpolation == "nearest":
+            pixels, outside = _copied(stored, linear, offsets, block.shape)
+        else:
+            pixels, outside = _interpolated(
+                stored, linear, offsets, block.shape, blur, self.interpolation
+            )
+        return [np.where(outside, self.fill, cast(pixels, self.fill.dtype))]
+
+    def _offsets(self, origin: Linear, shape: tuple[int, ...]) -> Floats | None:
+        """The deformation at each pixel of a block, in source pixels."""
+        if not isinstance(self.transform, Deformation):
+            return None
+        to_nodes = self.transform.nodes.inverse() @ self.to_world @ origin
+        field = [warp(part, to_nodes, shape, reach=np.inf) for part in self.transform.field]
+        return np.tensordot(self.to_source.block.astype(np.float32), np.stack(field), 1)
+
+    def _source_window(
+        self,
+        space: str,
+        linear: Linear,
+        offsets: Floats | None,
+        shape: tuple[int, ...],
+        blur: Doubles,
+    ) -> dict[str, slice]:
+        reached, window = linear.map_points(corners(shape)), {}
+        for place, axis in enumerate(space):
+            halo = CUBIC_REACH + gaussian_radius(blur[place])
+            low, high = reached[:, place].min() - halo, reached[:, place].max() + halo
+            if offsets is not None:
+                low, high = low + offsets[place].min(), high + offsets[place].max()
+            window[axis] = slice(max(int(low), 0), min(int(high) + 2, self.image.grid.size(axis)))
+        return window
+
+
+def antialiasing(to_source: Linear) -> Doubles:
+    """The blur, along each source axis, that sampling at these steps calls for."""
+    steps = np.linalg.norm(to_source.block, axis=1)
+    return np.where(steps > ALIASING_STEP, 0.5 * np.sqrt(np.abs(steps**2 - 1)), 0.0)
+
+
+def _is_whole(linear: Linear, shape: tuple[int, ...]) -> bool:
+    """Whether every pixel lands on a pixel centre."""
+    error = Linear(linear.matrix - np.rint(linear.matrix)).map_points(corners(shape))
+    return bool(np.abs(error).max() < WHOLE_PIXEL_TOLERANCE)
+
+
+def _copied(
+    stored: NDArray[Any], linear: Linear, offsets: Floats | None, shape: tuple[int, ...]
+) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+    """The nearest stored values, which never pass through float32, and where there are none."""
+    along = np.indices(shape, sparse=True)
+    outside, indices = np.zeros(shape, bool), []
+    for axis, length in enumerate(stored.shape[1:]):
+        steps = zip(linear.block[axis], along, strict=True)
+        place = sum((step * index for step, index in steps if step), linear.offset[axis] + 0.5)
+        nearest = np.floor(place if offsets is None else place + offsets[axis]).astype(np.intp)
+        outside |= (nearest < 0) | (nearest >= length)
+        indices.append(nearest.clip(0, length - 1))
+    return stored[:, *indices], outside
+
+
+def _interpolated(
+    stored: NDArray[Any],
+    linear: Linear,
+    offsets: Floats | None,
+    shape: tuple[int, ...],
+    blur: Doubles,
+    interpolation: Interpolation,
+) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+    """The interpolated values, missing where the nearest pixel is, and where there are none."""
+    finite = stored
+    if stored.dtype.kind == "f" and not (known := np.isfinite(stored)).all():
+        finite, stored = stored[known], np.where(known, stored, np.nan)
+    # Wide dtypes would lose digits, or overflow, on their way to float32.
+    is_wide = stored.dtype != np.float32 and stored.dtype.itemsize > 2 and finite.size
+    scale = Scale.between(finite.min(), finite.max()) if is_wide else Scale()
+    values, missing = fill_missing(scale.normalise(stored))
+    pixels = np.stack(
+        [
+            warp(gaussian(plane, blur.tolist()), linear, shape, interpolation, offsets)
+            for plane in values
+        ]
+    )
+    outside = np.isnan(pixels[0])
+    if missing.any():
+        pixels[:, warp(missing.astype(np.float32), linear, shape, "nearest", offsets) > 0] = np.nan
+    return scale.restore(pixels) if is_wide else pixels, outside
+
+
+def _placed(source: Grid, target: Grid, space: str) -> Grid:
+    """`source` with the geometry of `target` along `space`."""
+    if "Z" in source.axes and "Z" in target.axes and source.size("Z") == target.size("Z") == 1:
+        space = "ZYX"
+    axes = source.axes
+    if "Z" in space and "Z" not in axes:
+        axes = axes.replace("Y", "ZY")
+    if "".join(axis for axis in axes if axis in space) != space:
+        ordered = iter(space)
+        axes = "".join(next(ordered) if axis in space else axis for axis in axes)
+    own, frame = source.reordered(axes), target.reordered(space)
+    places = [axes.index(axis) for axis in space]
+    affine, shape, units = own.affine.copy(), list(own.shape), list(own.units)
+    affine[places], affine[:, places] = 0, 0
+    affine[np.ix_([*places, -1], [*places, -1])] = frame.affine
+    for place, length, unit in zip(places, frame.shape, frame.units, strict=True):
+        shape[place], units[place] = length, unit
+    return Grid(tuple(shape), axes, affine, tuple(units))
