@@ -3,6 +3,7 @@ from .core.image import Image as Image
 from .denoising import denoise as denoise
 from .fusion import fuse as fuse
 from .fusion import fusion_quality as fusion_quality
+from .fusion import lost_edges as lost_edges
 from .registration import load_transform as load_transform
 from .registration import match_template as match_template
 from .registration import register as register

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from napari_fovea.core.grid import Grid, Index
 from napari_fovea.core.image import Image
 from napari_fovea.core.memory import require_memory
+from napari_fovea.core.parallel import parallel_map, thread_count
 from napari_fovea.core.pixels import UNSCALED, Floats, Mask, Scale, cast, fill_missing, load, read
 from napari_fovea.core.progress import staged_map
 
@@ -27,6 +28,7 @@ class Tiling:
 
     A tile is at most `side` long and is read with `halo` more on each side, where the image has
     it. What is read starts at a multiple of `align`. `working_bytes` is what `apply` needs a pixel.
+    `side_by_side` computes a tile on each core, for work that does not spread itself.
     """
 
     space: str
@@ -34,6 +36,11 @@ class Tiling:
     halo: tuple[int, ...]
     align: int = 1
     working_bytes: int = 128
+    side_by_side: bool = False
+
+    @property
+    def at_once(self) -> int:
+        return thread_count() if self.side_by_side else 1
 
 
 @dataclass(frozen=True)
@@ -141,7 +148,8 @@ def require_room(grid: Grid, tiling: Tiling, outputs: Sequence[Output]) -> None:
         min(length, side + 2 * halo)
         for length, side, halo in zip(lengths, tiling.side, tiling.halo, strict=True)
     )
-    require_memory(stored * prod(grid.sizes("TCZYX")) + block * tiling.working_bytes)
+    working = tiling.at_once * block * tiling.working_bytes
+    require_memory(stored * prod(grid.sizes("TCZYX")) + working)
 
 
 def run(plan: Plan[Estimate]) -> list[Image]:
@@ -159,7 +167,14 @@ def run(plan: Plan[Estimate]) -> list[Image]:
             view[...] = pixels
         block.missing = None
 
-    staged_map(store, plan.blocks())
+    blocks = plan.blocks()
+    if plan.tiling.side_by_side:
+        # A few tiles a core between progress reports, so that a slow tile idles no core for long.
+        size = 4 * plan.tiling.at_once
+        batches = [blocks[start : start + size] for start in range(0, len(blocks), size)]
+        staged_map(lambda batch: parallel_map(store, batch), batches)
+    else:
+        staged_map(store, blocks)
     return images
 
 

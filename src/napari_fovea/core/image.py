@@ -42,6 +42,8 @@ class Image:
         One an axis, or one for Z, Y and X alike. The default is "pixel".
     name
         Shown in messages.
+    modality
+        The DICOM code of the scanner, such as "CT" or "PT", if known.
     """
 
     def __init__(
@@ -53,9 +55,10 @@ class Image:
         affine: ArrayLike | None = None,
         units: str | Sequence[str] = PIXEL,
         name: str = "",
+        modality: str = "",
     ) -> None:
         self.data = _as_array(data)
-        self.name = name
+        self.name, self.modality = name, modality
         shape = tuple(self.data.shape)
         axes = guess_axes(shape) if axes is None else axes.upper()
         check_axes(axes, shape)
@@ -64,9 +67,11 @@ class Image:
         self.grid = Grid(shape, axes, _affine(axes, spacing, affine), tuple(units))
 
     @classmethod
-    def on(cls, grid: Grid, data: Array, name: str = "") -> Self:
+    def on(cls, grid: Grid, data: Array, name: str = "", modality: str = "") -> Self:
         """`data` on an existing grid."""
-        return cls(data, grid.axes, affine=grid.affine, units=grid.units, name=name)
+        return cls(
+            data, grid.axes, affine=grid.affine, units=grid.units, name=name, modality=modality
+        )
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -99,7 +104,9 @@ class Image:
             import dask.array  # Slow to import, and NumPy arrays do not need it.
 
             data = dask.array.asarray(data)
-        return Image.on(self.grid.select(index), data[self.grid.key(index)], self.name)
+        return Image.on(
+            self.grid.select(index), data[self.grid.key(index)], self.name, self.modality
+        )
 
     def channels(self) -> list["Image"]:
         """One image for each index of C."""
@@ -126,7 +133,7 @@ def as_image(
     if not isinstance(value, Image):
         data = _as_array(value)
         value = Image(data, guess_axes(tuple(data.shape), stack))
-    image = Image.on(value.grid, value.data, value.name or role)
+    image = Image.on(value.grid, value.data, value.name or role, value.modality)
     if image.dtype.kind not in "buif":
         raise InputError(
             f"'{image.name}' holds {image.dtype} values: convert it to real numbers first."

@@ -35,11 +35,14 @@ class Display:
     """How front ends show a setting. It goes in `Annotated`, beside an `Interval(ge=, le=)`.
 
     `unset` is the word for None. `only_with` names another setting and the values of it under
-    which this one applies, as in `("method", ("pcnn", "lswt-pcnn"))`.
+    which this one applies, as in `("method", ("pcnn", "lswt-pcnn"))`. `suffix` is the
+    extension of a file.
     """
 
     advanced: bool = False
     step: float | None = None
+    slider: bool = False
+    suffix: str = ""
     label: str = ""
     unset: str = "Auto"
     only_with: tuple[str, tuple[object, ...]] | None = None

@@ -1,1 +1,115 @@
+"""The noise model of one plane, and its measurement from flat patches."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_fovea.core.filters import gaussian
+from napari_fovea.core.pixels import Floats, Scale
+from napari_fovea.denoising import spectrum
+
+# The blur that stands in for the unknown signal when a pixel's noise level is looked up.
 SIGNAL_BLUR = 1.5
+WHITE = (0.0, 0.0, 0.0, 0.0)
+# No pixel is taken to have less than this share of the typical variance.
+VARIANCE_FLOOR = 0.02
+FEWEST_PATCHES = 8
+BRIGHTNESS_BINS = 16
+PATCHES_A_BIN = 60
+FLAT_SHARE = 0.3
+
+
+@dataclass(frozen=True)
+class NoiseModel:
+    """Noise whose variance is `gain * signal + offset`, and whose neighbours are correlated.
+
+    `sigma` is its root mean square over the image. `correlation` is between pixels 1 apart down,
+    1 across, 2 down and 2 across.
+    """
+
+    sigma: float
+    gain: float
+    offset: float
+    correlation: tuple[float, ...] = WHITE
+
+    @classmethod
+    def uniform(cls, sigma: float, correlation: tuple[float, ...] = WHITE) -> "NoiseModel":
+        return cls(sigma, 0.0, sigma**2, correlation)
+
+    def level(self, plane: Floats) -> Floats:
+        """The standard deviation at each pixel of the noisy `plane`."""
+        if not self.gain:
+            return np.full_like(plane, self.sigma)
+        variance = np.maximum(self.gain * gaussian(plane, SIGNAL_BLUR) + self.offset, 0)
+        level: Floats = np.sqrt(variance + VARIANCE_FLOOR * self.sigma**2)
+        return level
+
+    def times(self, factor: float) -> "NoiseModel":
+        """This noise, `factor` times as strong."""
+        squared = factor**2
+        return replace(
+            self, sigma=factor * self.sigma, gain=squared * self.gain, offset=squared * self.offset
+        )
+
+    def restored(self, scale: Scale) -> "NoiseModel":
+        """The model of a normalised plane, in the units that the plane had before."""
+        gain = self.gain * scale.span
+        offset = self.offset * scale.span**2 - gain * scale.low
+        return NoiseModel(self.sigma * scale.span, gain, offset, self.correlation)
+
+
+def measure_noise(patches: Floats) -> NoiseModel:
+    """The noise in (count, side, side) `patches`.
+
+    Fine detail in flat patches shows how the variance grows with the signal. With that divided
+    out, the flat patches' spectrum gives the noise's strength and its correlation.
+    """
+    if len(patches) < FEWEST_PATCHES:
+        return NoiseModel.uniform(0.0)
+    means = patches.mean((1, 2), dtype=np.float64)
+    power = spectrum.patch_power(patches)
+    gain, offset = _fit_growth(*_variance_by_brightness(means, power))
+    variance = gain * means + offset
+    typical = float(np.maximum(variance, 0).mean())
+    if typical <= 0:
+        return NoiseModel.uniform(0.0)
+    measurable = variance > VARIANCE_FLOOR * typical
+    relative = power[measurable] / variance[measurable, None]
+    strength, correlation = spectrum.fit_noise(spectrum.flat_power(relative))
+    return NoiseModel(typical**0.5, gain, offset, correlation).times(strength**0.5)
+
+
+def _variance_by_brightness(
+    means: NDArray[np.float64], power: NDArray[np.float64]
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """The brightness and the fine-detail variance of the flattest patches in each bin."""
+    coarse, fine = power[:, spectrum.COARSE].mean(1), power[:, spectrum.FINE].mean(1)
+    bins = int(np.clip(len(means) // PATCHES_A_BIN, 1, BRIGHTNESS_BINS))
+    points = []
+    for members in np.array_split(np.argsort(means, kind="stable"), bins):
+        # Chosen by other frequencies than those measured, so that the choice adds no bias.
+        flattest = np.argsort(coarse[members], kind="stable")
+        flat = members[flattest[: max(FEWEST_PATCHES, int(FLAT_SHARE * len(members)))]]
+        points.append((means[flat].mean(), fine[flat].mean()))
+    brightness, variance = np.transpose(points)
+    return brightness, variance
+
+
+def _fit_growth(
+    brightness: NDArray[np.float64], variance: NDArray[np.float64]
+) -> tuple[float, float]:
+    """The gain and offset of the line that most bins lie on: texture lifts some far above it."""
+    first, second = np.triu_indices(len(brightness), 1)
+    apart = brightness[second] > brightness[first]
+    first, second = first[apart], second[apart]
+    slopes = (variance[second] - variance[first]) / (brightness[second] - brightness[first])
+    gains = np.concatenate([np.zeros(len(variance)), slopes])
+    offsets = np.concatenate([variance, variance[first] - slopes * brightness[first]])
+    tiny = 1e-4 * variance.mean() + 1e-30
+    expected = np.maximum(gains[:, None] * brightness + offsets[:, None], 0)
+    errors = np.log((variance + tiny) / (expected + tiny))
+    costs = (np.log1p((errors / 0.08) ** 2) * np.where(errors < 0, 2, 1)).mean(1)
+    # A slope must earn its place, or chance and texture would give white noise one.
+    best = np.argmin(costs + 0.3 * (gains != 0))
+    return float(gains[best]), float(offsets[best])

@@ -8,11 +8,13 @@ import numpy as np
 import torch
 
 from napari_fovea.training.denoiser import export, pictures
+from napari_fovea.training.denoiser.losses import total_loss
 from napari_fovea.training.denoiser.network import Denoiser
 from napari_fovea.training.denoiser.patches import PatchSource
-from napari_fovea.training.denoiser.run import train
+from napari_fovea.training.loop import Schedule, Trainer
 
 GENERATED_PICTURES = 400
+BATCH_SIZE = 8
 
 
 def main(
@@ -42,7 +44,12 @@ def main(
     network = export.from_onnx(start) if start else Denoiser()
     generated = pictures.generated(np.random.default_rng(seed), GENERATED_PICTURES)
     patches = PatchSource(pictures.photographs(folder), generated)
-    train(network, patches, steps, seed, out.with_suffix(".checkpoint"))
+    Trainer(
+        network,
+        lambda rng: total_loss(network, patches.batch(BATCH_SIZE, rng)),
+        Schedule(steps),
+        seed,
+    ).finish(out.with_suffix(".checkpoint"))
     out.write_bytes(export.to_onnx(network))
 
 

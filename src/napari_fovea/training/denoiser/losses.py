@@ -4,12 +4,22 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from napari_fovea.training.denoiser.network import local_contrast
+from napari_fovea.training.denoiser.network import Denoiser, local_contrast
+from napari_fovea.training.denoiser.patches import Batch
 
 # Error below this share of the noise's variance earns little, or flat patches would rule the run.
 ERROR_FLOOR = 0.02
 # An edge is a slope of at least this share of the local contrast, per pixel.
 EDGE_SLOPE = 0.2
+EDGE_WEIGHT = 0.3
+
+
+def total_loss(network: Denoiser, batch: Batch) -> Tensor:
+    """The reconstruction loss plus the weighted edge loss."""
+    noise, edge_logits = network(batch.noisy, batch.noise_level, batch.correlation)
+    reconstruction = reconstruction_loss(batch.noisy - noise, batch.clean, batch.noise_level)
+    labels = edge_labels(batch.clean, batch.noise_level)
+    return reconstruction + EDGE_WEIGHT * edge_loss(edge_logits, labels)
 
 
 def reconstruction_loss(estimate: Tensor, clean: Tensor, noise_level: Tensor) -> Tensor:

@@ -1,0 +1,47 @@
+"""The estimate half of denoising: one channel's scale, colour planes and noise."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from napari_fovea.core.image import Image
+from napari_fovea.core.pixels import Floats, Scale
+from napari_fovea.core.sampling import unit_scale
+from napari_fovea.denoising.noise import NoiseModel, measure_noise
+from napari_fovea.denoising.patches import colour_planes, informative, sample_patches
+
+
+@dataclass(frozen=True)
+class ChannelNoise:
+    """`mixing` has a row for each plane, and `planes` has its noise after `scale`."""
+
+    scale: Scale
+    mixing: Floats
+    planes: tuple[NoiseModel, ...]
+
+    def split(self, samples: Floats) -> Floats:
+        """(samples, ...) values as (planes, ...)."""
+        planes: Floats = np.einsum("ps,s...->p...", self.mixing, samples)
+        return planes
+
+    def join(self, planes: Floats) -> Floats:
+        samples: Floats = np.einsum("ps,p...->s...", self.mixing, planes)
+        return samples
+
+    def in_image_units(self) -> NoiseModel:
+        """The noise as users know it. For colour, that of the brightness plane."""
+        return self.planes[0].restored(self.scale)
+
+
+def estimate(channel: Image, sigma: float | None = None) -> ChannelNoise:
+    """Measure `channel` from a sample of all its frames. `sigma` overrules the noise's strength."""
+    scale = unit_scale(channel)
+    patches = sample_patches(channel, scale)
+    mixing = colour_planes(patches)
+    planes = [measure_noise(informative(np.einsum("s,s...->...", row, patches))) for row in mixing]
+    if sigma is not None:
+        # Samples that are copies of one plane add up their noise in it.
+        copies = 1 / np.abs(mixing).max() if len(mixing) == 1 else 1
+        told = float(sigma * copies / scale.span)
+        planes = [NoiseModel.uniform(told, plane.correlation) for plane in planes]
+    return ChannelNoise(scale, mixing, tuple(planes))

@@ -1,0 +1,54 @@
+"""The bounded sample of patches that noise is measured from, and the colour planes they show."""
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from napari_fovea.core.image import Image
+from napari_fovea.core.pixels import Floats, Scale, read
+from napari_fovea.core.progress import checkpoint
+from napari_fovea.core.sampling import sample_windows
+from napari_fovea.denoising.spectrum import PATCH_SIDE
+
+MOST_PATCHES = 8000
+# Colour planes with less than this share of the first plane's detail are rounding error.
+EMPTY_PLANE = 1e-9
+
+
+def sample_patches(image: Image, scale: Scale) -> Floats:
+    """Whole patches from all over `image`, as (1 or 3 samples, count, side, side)."""
+    windows = sample_windows(image.grid)
+    found = []
+    for window in windows:
+        checkpoint()
+        values = read(image, window, scale=scale)
+        step = int(np.ceil(np.sqrt(values[0].size * len(windows) / MOST_PATCHES)))
+        views = sliding_window_view(values, (PATCH_SIDE, PATCH_SIDE), axis=(1, 2))
+        found.append(views[:, ::step, ::step].reshape(len(values), -1, PATCH_SIDE, PATCH_SIDE))
+    patches = np.concatenate(found, axis=1)
+    return patches[:, np.isfinite(patches).all((0, 2, 3))]
+
+
+def colour_planes(patches: Floats) -> Floats:
+    """Orthonormal rows that mix the samples into planes of unrelated detail, brightness first.
+
+    A photograph gives luma and two chromas, and unrelated fluorescence channels stay apart.
+    Planes without detail, such as the chroma of a grey picture stored as RGB, are left out.
+    """
+    samples = len(patches)
+    if samples == 1 or not patches.size:
+        return np.eye(samples, dtype=np.float32)
+    # Means of 3 x 3 pixels hold the scene's detail and little of the noise.
+    binned = patches.reshape(samples, -1, PATCH_SIDE // 3, 3, PATCH_SIDE // 3, 3).mean((3, 5))
+    detail = (binned - binned.mean((2, 3), keepdims=True)).reshape(samples, -1).astype(np.float64)
+    energies, columns = np.linalg.eigh(detail @ detail.T)
+    rows = columns.T[energies >= EMPTY_PLANE * energies.max()][::-1]
+    return np.asarray(rows * np.copysign(1, rows.sum(1, keepdims=True)), np.float32)
+
+
+def informative(patches: Floats) -> Floats:
+    """Those of one plane's patches that can show noise: neither constant nor saturated."""
+    if not patches.size:
+        return patches
+    varied = np.ptp(patches, axis=(1, 2)) > 0
+    saturated = (patches == patches.max()).mean((1, 2)) > 0.1
+    return np.asarray(patches[varied & ~saturated])

@@ -1,0 +1,76 @@
+"""The Denoise widget."""
+
+from functools import partial
+from math import prod
+from typing import Any
+
+import napari
+import numpy as np
+
+from napari_fovea.core.image import Image
+from napari_fovea.core.memory import require_memory
+from napari_fovea.core.progress import staged_map
+from napari_fovea.denoising import Denoised, NoiseModel, denoise
+from napari_fovea.widgets.job import Work
+from napari_fovea.widgets.panel import Panel
+from napari_fovea.widgets.pickers import LayersPicker
+from napari_fovea.widgets.results import NewLayer, Outcome, image_layer, made_by
+from napari_fovea.widgets.sources import Source
+
+MOST_MODELS_SHOWN = 6
+
+
+class DenoisePanel(Panel):
+    def __init__(self, napari_viewer: napari.Viewer) -> None:
+        self.images = LayersPicker("Layers", "Each is denoised under a noise model of its own.")
+        super().__init__(napari_viewer, denoise, [self.images], without=["edges"])
+        self.add_removed = self.settings.add_switch(
+            "Add what was removed", "A layer of the input less the result. It should be all noise."
+        )
+        self.add_edges = self.settings.add_switch(
+            "Add the edge map", "A layer of each pixel's chance of lying on an edge.", advanced=True
+        )
+
+    def prepare(self) -> Work:
+        settings = self.settings.values() | {"edges": self.add_edges.value}
+        return partial(_denoise, self.sources(self.images), settings, self.add_removed.value)
+
+
+def _denoise(sources: list[Source], settings: dict[str, Any], add_removed: bool) -> Outcome:
+    results = staged_map(lambda source: denoise(source.image, **settings), sources)
+    main, extras, lines = [], [], []
+    for source, result in zip(sources, results, strict=True):
+        record = made_by(denoise, [source], settings)
+        name = f"{source.name} denoised"
+        main.append(image_layer(result.image, source, name, record, **source.look))
+        if add_removed:
+            extras.append(_removed_layer(source, result, record))
+        if result.edges:
+            look = {"contrast_limits": (0.5, 1), "colormap": "yellow", "blending": "additive"}
+            extras.append(image_layer(result.edges, source, f"{source.name} edges", record, **look))
+        for channel, model in enumerate(result.noise):
+            label = f"{source.name}, channel {channel}" if len(result.noise) > 1 else source.name
+            lines.append(f"{label}: {_describe(model)}")
+    summary = [*lines[:MOST_MODELS_SHOWN], f"Ran on the {results[0].device}."]
+    return Outcome(main + extras, "\n".join(summary))
+
+
+def _removed_layer(source: Source, result: Denoised, record: dict[str, Any]) -> NewLayer:
+    require_memory((4 + source.image.dtype.itemsize) * prod(source.image.shape))
+    before, after = (image.select({"S": slice(3)}) for image in (source.image, result.image))
+    removed = Image.on(after.grid, np.subtract(before, after, dtype=np.float32))
+    reach = 3 * max(model.sigma for model in result.noise) or 1
+    name = f"{source.name} removed"
+    return image_layer(removed, source, name, record, contrast_limits=(-reach, reach))
+
+
+def _describe(model: NoiseModel) -> str:
+    if not model.sigma:
+        return "no noise found."
+    text = f"noise σ {model.sigma:.3g}"
+    if model.gain:
+        sign = "+" if model.offset >= 0 else "−"
+        text += f", variance {model.gain:.3g} × signal {sign} {abs(model.offset):.3g}"
+    if any(model.correlation):
+        text += ", neighbours correlated {:.2f} down and {:.2f} across".format(*model.correlation)
+    return text + "."

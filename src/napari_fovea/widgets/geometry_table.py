@@ -1,0 +1,88 @@
+"""The table that shows each input's axes and pixel size, and lets the user correct them."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import astuple, fields, replace
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from napari.layers import Layer
+from qtpy.QtCore import Qt, Signal
+from qtpy.QtWidgets import QHeaderView, QTableWidget, QTableWidgetItem
+
+from napari_fovea.core.errors import InputError
+from napari_fovea.widgets import provenance
+from napari_fovea.widgets.geometry import Correction, describe, layer_grid
+
+HEADINGS = "Layer", "Axes", "Pixel size", "Unit"
+TOOLTIP = (
+    "What Fovea takes each layer to be. Click a cell to correct it; the layer is not changed.\n"
+    "Axes: T time, C channel, Z depth, Y rows, X columns.\n"
+    "Pixel size: one number, or one for each of Z, Y and X. Empty a cell to undo."
+)
+ROW_HEIGHT = 22
+MOST_ROWS_SHOWN = 3
+
+
+class GeometryTable(QTableWidget):
+    """A row for each chosen layer. `problem` carries what is wrong with an edit, or ""."""
+
+    problem = Signal(str)
+
+    def __init__(self) -> None:
+        super().__init__(0, len(HEADINGS))
+        self._typed: WeakKeyDictionary[Layer, Correction] = WeakKeyDictionary()
+        self._rows: list[tuple[Layer, str]] = []
+        self.setHorizontalHeaderLabels(HEADINGS)
+        self.setToolTip(TOOLTIP)
+        self.setWordWrap(False)
+        self.setSelectionMode(QTableWidget.SelectionMode.NoSelection)
+        self.setEditTriggers(QTableWidget.EditTrigger.AllEditTriggers)
+        self.verticalHeader().hide()
+        self.verticalHeader().setMinimumSectionSize(ROW_HEIGHT)
+        self.verticalHeader().setDefaultSectionSize(ROW_HEIGHT)
+        header = self.horizontalHeader()
+        header.setFixedHeight(ROW_HEIGHT)
+        header.setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
+        header.setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
+        self.cellChanged.connect(self._edited)
+
+    def correction(self, layer: Layer) -> Correction:
+        """What the user typed for `layer`, here or for the layer that it was made from."""
+        if layer in self._typed:
+            return self._typed[layer]
+        record = provenance.record_of(layer.metadata)
+        axes, earlier = record.get("axes", ""), record.get("correction")
+        if len(axes) != layer.ndim:
+            return Correction()
+        if earlier and np.allclose(earlier["for_scale"], layer.scale[-2:]):
+            return Correction(axes, earlier["pixel_size"], earlier["unit"])
+        return Correction(axes)
+
+    def show_layers(self, rows: Sequence[tuple[Layer, str]]) -> None:
+        """Each layer comes with what its unlabelled third axis is taken for."""
+        self._rows = list(rows)
+        self.blockSignals(True)
+        self.setRowCount(len(rows))
+        for row, (layer, stack) in enumerate(rows):
+            shown = self.correction(layer)
+            with suppress(InputError):  # What cannot be read stays as typed, to be put right.
+                shown = describe(layer_grid(layer, shown, stack))
+            for column, text in enumerate((layer.name, *astuple(shown))):
+                self.setItem(row, column, QTableWidgetItem(text))
+            self.item(row, 0).setFlags(Qt.ItemFlag.ItemIsEnabled)
+        self.blockSignals(False)
+        self.setFixedHeight((1 + min(len(rows), MOST_ROWS_SHOWN)) * ROW_HEIGHT + 4)
+        self.setVisible(bool(rows))
+
+    def _edited(self, row: int, column: int) -> None:
+        layer, stack = self._rows[row]
+        typed = {fields(Correction)[column - 1].name: self.item(row, column).text()}
+        self._typed[layer] = replace(self.correction(layer), **typed)
+        try:
+            layer_grid(layer, self._typed[layer], stack)
+        except InputError as error:
+            self.problem.emit(str(error))
+        else:
+            self.problem.emit("")
+            self.show_layers(self._rows)

@@ -1,0 +1,57 @@
+"""One run in a napari thread worker."""
+
+import logging
+from collections.abc import Callable
+
+from napari.qt.threading import create_worker
+
+from napari_fovea.core.errors import Cancelled, InputError
+from napari_fovea.core.progress import Monitor, monitored
+from napari_fovea.widgets.results import Outcome
+
+Work = Callable[[], Outcome]
+
+log = logging.getLogger(__name__)
+
+
+class Job:
+    """Starts `work` at once. The panel polls it, so no signal can reach a panel that is gone."""
+
+    def __init__(self, work: Work) -> None:
+        self.monitor = Monitor()
+        # napari keeps finished workers alive, so the worker must not keep the images.
+        self._pending = [work]
+        self._finished: list[Outcome | str] = []
+        create_worker(self._execute).start()
+
+    def take(self) -> Outcome | str | None:
+        """The outcome, or the sentence that says why there is none. None while it runs."""
+        return self._finished.pop() if self._finished else None
+
+    def cancel(self) -> None:
+        self.monitor.cancel.set()
+        self._finished.clear()
+
+    def _execute(self) -> None:
+        result: Outcome | str
+        try:
+            with monitored(self.monitor):
+                result = self._pending.pop()()
+        except Cancelled:
+            return
+        except Exception as error:
+            result = explain(error)
+        if not self.monitor.cancel.is_set():
+            self._finished.append(result)
+
+
+def explain(error: Exception) -> str:
+    """One sentence for the panel."""
+    if isinstance(error, InputError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return "The memory ran out: crop the image, or take fewer frames at a time."
+    if isinstance(error, OSError):
+        return f"A file could not be read or written ({error}): check it, and try again."
+    log.error("A run failed", exc_info=error)
+    return f"Fovea failed ({type(error).__name__}: {error}): please report it, with napari's log."

@@ -1,0 +1,143 @@
+"""Results as layers that lie exactly on their inputs. All of this runs in the worker."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from napari_fovea.core.grid import Grid
+from napari_fovea.core.image import Image
+from napari_fovea.core.pixels import load
+from napari_fovea.core.sampling import value_range
+from napari_fovea.widgets import provenance
+from napari_fovea.widgets.geometry import describe
+from napari_fovea.widgets.sources import Source
+
+Kind = Literal["image", "labels", "points", "shapes", "vectors"]
+
+
+@dataclass(frozen=True)
+class NewLayer:
+    """A layer to add: its data, and the keywords of napari's layer class."""
+
+    data: Any
+    options: dict[str, Any]
+    kind: Kind
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a run gives the panel. The first layer is the main result.
+
+    `doubtful` shows the message as a warning. `detail` is for the panel's own `show_outcome`.
+    """
+
+    layers: Sequence[NewLayer] = ()
+    message: str = ""
+    doubtful: bool = False
+    detail: Any = field(default=None, repr=False)
+
+
+def made_by(
+    operation: Callable[..., object], sources: Sequence[Source], settings: Mapping[str, object]
+) -> dict[str, Any]:
+    """The record for the layers that `operation` made from `sources`."""
+    step = provenance.new_step(operation, [source.name for source in sources], settings)
+    return provenance.record([source.steps for source in sources], step)
+
+
+def image_layer(
+    result: Image, on: Source, name: str, record: Mapping[str, Any], **look: Any
+) -> NewLayer:
+    """`result`, which shares the world of `on`, as an Image layer.
+
+    Pass `**source.look` where the source's colormap and contrast still apply.
+    """
+    data, options = _placed(result, on, record)
+    options |= {"name": name, "rgb": result.grid.is_colour, **look}
+    if result.grid.is_colour:
+        options.pop("colormap", None)
+    if "contrast_limits" not in options:
+        low, high = value_range(result)
+        options["contrast_limits"] = (low, high if high > low else low + (abs(low) or 1))
+    return NewLayer(data, options, "image")
+
+
+def labels_layer(
+    result: Image, on: Source, name: str, record: Mapping[str, Any], **look: Any
+) -> NewLayer:
+    """`result`, of whole numbers or flags, as a Labels layer."""
+    if result.dtype == bool:
+        result = Image.on(result.grid, np.asarray(result).view(np.uint8))
+    data, options = _placed(result, on, record)
+    if not data.flags.writeable:  # Repeated along an axis, which the brush cannot paint on.
+        data = data.copy()
+    return NewLayer(data, options | {"name": name, **look}, "labels")
+
+
+def drawing_layer(
+    kind: Kind, pixels: Any, on: Source, name: str, record: Mapping[str, Any], **look: Any
+) -> NewLayer:
+    """Points, Shapes or Vectors in pixel indices of `on`: all its axes, or `ndim=` last ones."""
+    count = look.setdefault("ndim", len(on.grid.axes))
+    placement = _placement(on.grid.reordered(on.grid.axes[-count:]), on)
+    options = {"name": name, "metadata": {provenance.KEY: dict(record)}, **placement, **look}
+    return NewLayer(pixels, options, kind)
+
+
+def _placed(result: Image, on: Source, record: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """The pixels with their axes lined up with the source layer's, and the keywords to match."""
+    own, present = on.grid.axes, result.axes.replace("S", "")
+    # napari lines axes up from the right, so only leading axes may be left out.
+    shared = own[min(own.index(axis) for axis in present if axis in own) :]
+    extra = "".join(axis for axis in present if axis not in own)
+    axes = extra + (own if extra else shared)
+    colour = "S" if result.grid.is_colour else ""
+    data = load(result, {}, axes + colour)
+    repeated = "".join(axis for axis in axes if result.grid.size(axis) == 1 < on.grid.size(axis))
+    if repeated:
+        shape = [
+            (on.grid if axis in repeated else result.grid).size(axis) for axis in axes + colour
+        ]
+        data = np.broadcast_to(data, shape)
+    placement = _placement(result.grid.reordered(axes), on, borrowed=set(axes) - set(present))
+    notes = {"axes": axes, "repeated_axes": repeated}
+    if np.allclose(placement["scale"][-2:], on.placement["scale"][-2:]) and axes[-2:] == own[-2:]:
+        notes |= _inherited(on, axes)
+    return data, placement | {"metadata": {provenance.KEY: {**record, **notes}}}
+
+
+def _inherited(on: Source, axes: str) -> dict[str, Any]:
+    """The user's correction of the pixel size, which holds for the result too."""
+    if not (on.correction.pixel_size or on.correction.unit):
+        return {}
+    typed = asdict(describe(on.grid.reordered(axes)))
+    return {"correction": {**typed, "for_scale": on.placement["scale"][-2:].tolist()}}
+
+
+def _placement(grid: Grid, on: Source, borrowed: set[str] | None = None) -> dict[str, Any]:
+    """Keywords that draw `grid`, in the world of `on.image`, where the viewer draws that world.
+
+    Axes in `borrowed` are not the result's own, and lie as the source's do.
+    """
+    axes, own = grid.axes, on.grid.axes
+    to_source = np.linalg.solve(on.grid.reordered(axes).affine, grid.affine)
+    for place in map(axes.index, borrowed or ()):
+        to_source[place] = np.eye(len(axes) + 1)[place]
+    if axes == own and np.allclose(to_source, np.eye(len(axes) + 1), rtol=0, atol=1e-6):
+        return dict(on.placement)
+    matrix = replace(on.grid, affine=on.matrix).reordered(axes).affine @ to_source
+    scale = np.linalg.norm(matrix[:-1, :-1], axis=0)
+    unscaled = matrix / [*scale, 1]
+    is_upright = np.allclose(unscaled[:-1, :-1], np.eye(len(axes)), rtol=0, atol=1e-12)
+    units = dict(zip(axes, grid.units, strict=True)) | dict(
+        zip(own, on.placement["units"], strict=True)
+    )
+    labels = dict(zip(own, on.placement["axis_labels"], strict=True))
+    return {
+        "scale": scale,
+        **({"translate": matrix[:-1, -1]} if is_upright else {"affine": unscaled}),
+        "units": tuple(units[axis] for axis in axes),
+        "axis_labels": tuple(labels.get(axis, axis) for axis in axes),
+    }

@@ -1,0 +1,118 @@
+"""Layers as inputs. A source is a snapshot, so a worker never touches the viewer."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Any
+
+import dask.array
+import numpy as np
+from napari.layers import Image as ImageLayer
+from napari.layers import Layer
+from numpy.typing import ArrayLike, NDArray
+
+from napari_fovea.core.errors import InputError
+from napari_fovea.core.grid import Grid
+from napari_fovea.core.image import Image
+from napari_fovea.widgets import provenance
+from napari_fovea.widgets.geometry import Correction, full_resolution, layer_grid, layer_matrix
+
+PLACEMENT = ("scale", "translate", "rotate", "shear", "units", "axis_labels")
+LOOK = ("colormap", "contrast_limits", "gamma", "blending", "opacity")
+
+
+@dataclass(frozen=True)
+class Source:
+    """An Image or Labels layer as it was when Run was pressed.
+
+    `image` has the user's `correction` in it, and `grid` is its geometry without colour.
+    `placement` and `look` are keywords for a new layer, and `matrix` is the whole placement.
+    """
+
+    image: Image
+    grid: Grid
+    correction: Correction
+    placement: dict[str, Any]
+    matrix: NDArray[np.float64]
+    look: dict[str, Any]
+    steps: list[provenance.Step]
+
+    @classmethod
+    def of(cls, layer: Layer, correction: Correction, stack: str = "Z") -> "Source":
+        grid, data = layer_grid(layer, correction, stack), full_resolution(layer)
+        is_image = isinstance(layer, ImageLayer)
+        samples = data.shape[-1] if is_image and layer.rgb else 1
+        modality = str(layer.metadata.get("modality", ""))
+        image = Image.on(grid.with_samples(samples), data, layer.name, modality)
+        # A result that was repeated along an axis, to line up with its input, counts once.
+        repeated = provenance.repeated_axes(layer.metadata)
+        image = image.select(dict.fromkeys(repeated, slice(1))) if repeated else image
+        placement = {name: deepcopy(getattr(layer, name)) for name in PLACEMENT[:-2]}
+        placement |= {name: tuple(getattr(layer, name)) for name in PLACEMENT[-2:]}
+        placement["affine"] = layer.affine.affine_matrix.copy()
+        look = {name: deepcopy(getattr(layer, name)) for name in LOOK} if is_image else {}
+        steps = provenance.steps_of(layer.metadata)
+        return cls(image, grid, correction, placement, layer_matrix(layer), look, steps)
+
+    @property
+    def name(self) -> str:
+        return self.image.name
+
+    def world_to_pixels(self, points: ArrayLike) -> NDArray[np.float64]:
+        """Points in the world of `image` as pixel indices, for a layer that takes `placement`.
+
+        A point has either every axis of the layer, or its last ones.
+        """
+        return _mapped(np.linalg.inv(self.grid.affine), points)
+
+    def viewer_to_world(self, points: ArrayLike) -> NDArray[np.float64]:
+        """Points as the viewer draws them, in the world of `image`. A correction parts the two."""
+        return _mapped(self.grid.affine @ np.linalg.inv(self.matrix), points)
+
+
+def drawn_at(layer: Layer, points: ArrayLike) -> NDArray[np.float64]:
+    """Where the viewer draws the `points` of a Points or Shapes layer."""
+    return _mapped(layer_matrix(layer), points)
+
+
+def as_channels(sources: Sequence[Source]) -> Image:
+    """Layers on one grid as one image, with a C axis if there are several. Loads no pixels."""
+    first, *others = (source.image for source in sources)
+    if not others:
+        return first
+    for other in others:
+        if (other.shape, other.axes) != (first.shape, first.axes):
+            raise InputError(
+                f"'{first.name}' and '{other.name}' differ in shape or axes, so they cannot be "
+                "channels of one image: tick one of them."
+            )
+    if first.grid.size("C") > 1:
+        raise InputError(f"'{first.name}' has channels of its own: tick it alone.")
+    planes = [image.select({"C": 0}) for image in (first, *others)]
+    grid = planes[0].grid.reordered("C" + planes[0].axes)
+    chunks = [1 if axis in "TZ" else -1 for axis in planes[0].axes]
+    stacked = dask.array.stack([_lazy(plane, chunks) for plane in planes])
+    return Image(stacked, grid.axes, affine=grid.affine, units=grid.units, name=first.name)
+
+
+def _lazy(image: Image, chunks: list[int]) -> Any:
+    if isinstance(image.data, np.ndarray):
+        # Through a wrapper, since dask copies a NumPy array that it is handed.
+        return dask.array.from_array(_Uncopied(image.data), chunks, name=False)
+    return image.data
+
+
+class _Uncopied:
+    def __init__(self, array: NDArray[Any]) -> None:
+        self._array = array
+        self.shape, self.dtype, self.ndim = array.shape, array.dtype, array.ndim
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._array[key]
+
+
+def _mapped(matrix: NDArray[np.floating], points: ArrayLike) -> NDArray[np.float64]:
+    given = np.asarray(points, np.float64)
+    count = min(given.shape[-1], len(matrix) - 1)
+    tail = matrix[-count - 1 :, -count - 1 :]
+    return given[..., -count:] @ tail[:-1, :-1].T + tail[:-1, -1]

@@ -1,0 +1,96 @@
+"""A read-only table that saves as CSV."""
+
+from typing import Any
+
+import pandas as pd
+from qtpy.QtCore import QAbstractTableModel, QModelIndex, Qt, Signal
+from qtpy.QtWidgets import QPushButton, QTableView, QVBoxLayout, QWidget
+
+from napari_fovea.core.tables import write_csv
+from napari_fovea.widgets.dialogs import ask_where_to_save
+from napari_fovea.widgets.panel import Panel
+
+ROW_HEIGHT = 22
+MOST_ROWS_SHOWN = 8
+
+
+class Table(QWidget):
+    """Hidden until it has something to show. `row_chosen` carries a row's position."""
+
+    row_chosen = Signal(int)
+
+    def __init__(self, panel: Panel, file_name: str) -> None:
+        super().__init__()
+        self._panel, self._file_name = panel, file_name
+        self.frame = pd.DataFrame()
+        self.view, self.save_button = QTableView(), QPushButton("Save as CSV…")
+        self.view.setSelectionBehavior(QTableView.SelectionBehavior.SelectRows)
+        self.view.setSelectionMode(QTableView.SelectionMode.SingleSelection)
+        self.view.setWordWrap(False)
+        self.view.verticalHeader().hide()
+        self.view.verticalHeader().setMinimumSectionSize(ROW_HEIGHT)
+        self.view.verticalHeader().setDefaultSectionSize(ROW_HEIGHT)
+        self.view.horizontalHeader().setStretchLastSection(True)
+        self.view.horizontalHeader().setResizeContentsPrecision(50)
+        self.save_button.clicked.connect(self._save)
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.addWidget(self.view)
+        layout.addWidget(self.save_button)
+        self.hide()
+
+    def show_frame(
+        self,
+        frame: pd.DataFrame,
+        shown: pd.DataFrame | None = None,
+        tooltips: dict[str, str] | None = None,
+    ) -> None:
+        """`frame` is what saves, and shows unless `shown` is given.
+
+        `tooltips` explain the headings and text cells that they name.
+        """
+        self.frame = frame
+        self._model = _FrameModel(frame if shown is None else shown, tooltips or {})
+        self.view.setModel(self._model)
+        self.view.selectionModel().currentRowChanged.connect(self._announce_row)
+        self.view.resizeColumnsToContents()
+        self.view.setFixedHeight((2 + min(self._model.rowCount(), MOST_ROWS_SHOWN)) * ROW_HEIGHT)
+        self.show()
+
+    def _announce_row(self, current: QModelIndex) -> None:
+        self.row_chosen.emit(current.row())
+
+    def _save(self) -> None:
+        with self._panel.explaining():
+            if path := ask_where_to_save(self, "Save the table", self._file_name):
+                write_csv(self.frame, path)
+
+
+class _FrameModel(QAbstractTableModel):
+    """Formats only the cells in view, so that a long table opens at once."""
+
+    def __init__(self, frame: pd.DataFrame, tooltips: dict[str, str]) -> None:
+        super().__init__()
+        self._frame, self._tooltips = frame, tooltips
+
+    def rowCount(self, _parent: object = None) -> int:  # noqa: N802
+        return len(self._frame)
+
+    def columnCount(self, _parent: object = None) -> int:  # noqa: N802
+        return len(self._frame.columns)
+
+    def data(self, index: QModelIndex, role: int = Qt.ItemDataRole.DisplayRole) -> str | None:
+        return self._text(self._frame.iat[index.row(), index.column()], role)
+
+    def headerData(self, section: int, orientation: Any, role: int) -> str | None:  # noqa: N802
+        is_heading = orientation == Qt.Orientation.Horizontal
+        return self._text(self._frame.columns[section], role) if is_heading else None
+
+    def _text(self, cell: Any, role: int) -> str | None:
+        if role == Qt.ItemDataRole.ToolTipRole:
+            return self._tooltips.get(str(cell))
+        if role != Qt.ItemDataRole.DisplayRole or pd.isna(cell) is True:
+            return None
+        if pd.api.types.is_float(cell):
+            return f"{cell:.0f}" if 1000 <= abs(cell) < 1e9 else f"{cell:.4g}"
+        return str(cell)
