@@ -1,0 +1,219 @@
+"""The grey working copies that are compared: one frame of an image, and its pyramid."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+from math import ceil, prod
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_fovea.core.errors import InputError
+from napari_fovea.core.filters import gaussian
+from napari_fovea.core.grid import Grid
+from napari_fovea.core.image import Image
+from napari_fovea.core.interpolation import warp
+from napari_fovea.core.memory import require_memory
+from napari_fovea.core.pixels import Floats, Scale, luma, read
+from napari_fovea.core.progress import checkpoint
+from napari_fovea.core.transforms import Doubles, Linear, corners, pixel_to_world
+
+WORKING_PIXELS = 1 << 23
+WORKING_BYTES = 32
+READ_SIDES = {2: 2048, 3: 160}
+CONTRAST_SAMPLE = 1 << 13
+SHORTEST_HALVED = 8
+SHORTEST_TRIMMED = 32
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """Grey values in 2D or 3D, NaN where missing, and the map from their indices to the world."""
+
+    values: Floats
+    to_world: Linear
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.values.shape
+
+    @cached_property
+    def to_index(self) -> Linear:
+        return self.to_world.inverse()
+
+    @cached_property
+    def spacings(self) -> Doubles:
+        return np.asarray(np.linalg.norm(self.to_world.block, axis=0))
+
+    @cached_property
+    def spacing(self) -> float:
+        """The finest pixel size, leaving aside axes too short to be halved again."""
+        long = np.array(self.shape) >= min(SHORTEST_HALVED, max(self.shape))
+        return float(self.spacings[long].min())
+
+    @cached_property
+    def corners(self) -> Doubles:
+        return self.to_world.map_points(corners(self.shape))
+
+    @cached_property
+    def centre(self) -> Doubles:
+        return np.asarray(self.corners.mean(axis=0))
+
+    @cached_property
+    def size(self) -> float:
+        """The side of a square as large as the largest face, in world units."""
+        return float(np.sqrt(np.sort(self.spacings * self.shape)[-2:].prod()))
+
+    def seen_from(self, other: "Frame", pose: Linear) -> Floats:
+        """These values on the pixels of `other`, whose world `pose` takes to this one's."""
+        return warp(self.values, self.to_index @ pose @ other.to_world, other.shape)
+
+
+class Pyramid:
+    """A frame blurred by a pixel, and then halved again and again towards cubic voxels."""
+
+    def __init__(self, frame: Frame) -> None:
+        self.frame = frame
+        self.levels: list[Frame] = []
+        while True:
+            halved = (frame.spacings < 1.5 * frame.spacing) & (
+                np.array(frame.shape) >= SHORTEST_HALVED
+            )
+            sigmas = np.where(halved, 1.0, np.minimum(frame.spacing / frame.spacings, 0.5))
+            smooth = blurred(frame.values, sigmas)
+            steps = np.where(halved, 2, 1)
+            smaller = smooth[tuple(slice(None, None, step) for step in steps)].copy()
+            self.levels.append(Frame(_trimmed(smooth), frame.to_world))
+            if max(smaller.shape) < SHORTEST_HALVED:
+                break
+            frame = Frame(smaller, frame.to_world @ Linear.of(np.diag(steps)))
+        self._spacings = np.log([level.spacing for level in self.levels])
+
+    def at(self, spacing: float) -> Frame:
+        """The level whose pixel size is nearest to `spacing`."""
+        return self.levels[int(np.abs(self._spacings - np.log(spacing)).argmin())]
+
+
+@dataclass(frozen=True)
+class Pair:
+    """Two pyramids. A pose takes the world of `fixed` to that of `moving`."""
+
+    fixed: Pyramid
+    moving: Pyramid
+
+    @property
+    def ndim(self) -> int:
+        return self.fixed.frame.values.ndim
+
+    @property
+    def size(self) -> float:
+        return min(self.fixed.frame.size, self.moving.frame.size)
+
+    @property
+    def finest(self) -> float:
+        """The smallest pixel size at which both hold detail."""
+        return max(self.fixed.frame.spacing, self.moving.frame.spacing)
+
+    def spacing_for(self, side: float) -> float:
+        """The pixel size at which the smaller image is `side` pixels across, if it has as many."""
+        return max(self.size / side, self.finest)
+
+    def at(self, spacing: float, pose: Linear) -> tuple[Frame, Frame]:
+        """The levels near `spacing` whose pixels are most alike under `pose`."""
+        fixed = self.fixed.at(spacing)
+        return fixed, self.moving.at(fixed.spacing * pose.scale)
+
+    def swapped(self) -> "Pair":
+        return Pair(self.moving, self.fixed)
+
+
+def blurred(values: Floats, sigmas: Doubles | float) -> Floats:
+    """A new, blurred array. Gaps take no part: pinholes close, and wider ones stay missing."""
+    widths = np.broadcast_to(sigmas, values.ndim).tolist()
+    missing = np.isnan(values)
+    if not missing.any():
+        smooth = gaussian(values, widths)
+        return smooth.copy() if smooth is values else smooth
+    weight = gaussian((~missing).astype(np.float32), widths)
+    weight[weight < 0.5] = np.nan
+    return gaussian(np.where(missing, np.float32(0), values), widths) / weight
+
+
+def normalised(values: Floats) -> Floats:
+    """`values` with most of them between 0 and 1, whatever a few hot pixels hold."""
+    sample = values.ravel()[:: values.size // CONTRAST_SAMPLE | 1]
+    if not (sample := np.sort(sample[~np.isnan(sample)])).size:
+        return values
+    tail = len(sample) // 200
+    low, high = sample[tail], sample[-1 - tail]
+    if low == high:
+        low, high = np.nanmin(values), np.nanmax(values)
+    return Scale.between(low, high).normalise(values)
+
+
+def one_frame(image: Image, time: int, channel: int | None) -> Image:
+    """The part of `image` that is compared. An image without T or C ignores that choice."""
+    index = {}
+    for axis, name, chosen in (("T", "time point", time), ("C", "channel", channel)):
+        if chosen is not None and (count := image.grid.size(axis)) > 1:
+            if chosen >= count:
+                raise InputError(
+                    f"'{image.name}' has no {name} {chosen}: choose one from 0 to {count - 1}."
+                )
+            index[axis] = chosen
+    return image.select(index)
+
+
+def shrink_factors(grid: Grid, space: str, unit: str) -> NDArray[np.int_]:
+    """How many pixels to average along each axis for a frame to fit in `WORKING_PIXELS`."""
+    spacings = np.linalg.norm(pixel_to_world(grid, space, unit).block, axis=0)
+    shape, factors = np.array(grid.sizes(space)), np.ones(len(space), int)
+    while prod((shape // factors).tolist()) > WORKING_PIXELS:
+        sizes = np.where(shape // factors >= SHORTEST_HALVED, spacings * factors, np.inf)
+        factors += sizes < 1.01 * sizes.min()
+    return factors
+
+
+def read_frame(
+    image: Image, space: str, unit: str, scale: Scale, factors: NDArray[np.int_] | None = None
+) -> Frame:
+    """The brightness of a single frame, averaged over its channels and over `factors` pixels."""
+    if factors is None:
+        factors = shrink_factors(image.grid, space, unit)
+    shape = (np.array(image.grid.sizes(space)) // factors).tolist()
+    require_memory(WORKING_BYTES * prod(shape))
+    values = np.empty(shape, np.float32)
+    sides = [ceil(READ_SIDES[len(space)] / factor) for factor in factors]
+    cuts = [
+        [slice(start, min(start + side, length)) for start in range(0, length, side)]
+        for length, side in zip(shape, sides, strict=True)
+    ]
+    for tile in product(*cuts):
+        checkpoint()
+        window = {
+            axis: slice(part.start * factor, part.stop * factor)
+            for axis, part, factor in zip(space, tile, factors, strict=True)
+        }
+        channels = image.grid.positions("C")
+        grey = sum(luma(read(image, {**channel, **window}, space, scale)) for channel in channels)
+        values[tile] = _averaged(np.asarray(grey), factors)
+    to_pixels = Linear.of(np.diag(factors), (factors - 1) / 2)
+    return Frame(normalised(values), pixel_to_world(image.grid, space, unit) @ to_pixels)
+
+
+def _averaged(values: Floats, factors: NDArray[np.int_]) -> Floats:
+    if (factors == 1).all():
+        return values
+    split = np.column_stack([values.shape // factors, factors]).ravel()
+    known, within = ~np.isnan(values), tuple(range(1, len(split), 2))
+    counts = known.reshape(split).sum(within, np.float32)
+    totals = np.where(known, values, 0).reshape(split).sum(within)
+    return np.asarray(totals / np.where(counts > 0, counts, np.nan), np.float32)
+
+
+def _trimmed(values: Floats) -> Floats:
+    """Drop the outermost pixels, which the blur has mixed with their own mirror image."""
+    for axis, length in enumerate(values.shape):
+        if length >= SHORTEST_TRIMMED:
+            np.moveaxis(values, axis, 0)[:: length - 1] = np.nan
+    return values
