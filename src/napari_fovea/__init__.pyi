@@ -4,9 +4,12 @@ from .denoising import denoise as denoise
 from .fusion import fuse as fuse
 from .fusion import fusion_quality as fusion_quality
 from .fusion import lost_edges as lost_edges
+from .io import read as read
+from .io import write as write
 from .registration import load_transform as load_transform
 from .registration import match_template as match_template
 from .registration import register as register
 from .registration import stabilize as stabilize
 from .vessels import measure_vessels as measure_vessels
 from .vessels import segment_vessels as segment_vessels
+from .training.denoiser.operation import train_denoiser as train_denoiser

@@ -1,6 +1,7 @@
 """Pixels with named axes and a place in the world, and the gate that inputs pass."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -24,6 +25,25 @@ class Array(Protocol):
     def __getitem__(self, key: Any, /) -> Any: ...
 
 
+@dataclass(frozen=True)
+class Details:
+    """What a file says about its pixels, beside where they lie.
+
+    `channel_names` has one name an index of C, or is empty. `inverted` images show their lowest
+    value as white. `is_labels` marks values that number objects. `guessed_axes` holds the axis
+    letters that the file did not state.
+    """
+
+    channel_names: tuple[str, ...] = ()
+    intensity_unit: str = ""
+    inverted: bool = False
+    is_labels: bool = False
+    guessed_axes: str = ""
+
+
+NO_DETAILS = Details()
+
+
 class Image:
     """An array with named axes and a place in the world. Making one loads no pixels.
 
@@ -44,6 +64,10 @@ class Image:
         Shown in messages.
     modality
         The DICOM code of the scanner, such as "CT" or "PT", if known.
+    details
+        Channel names, the intensity unit, and what else a file says about its pixels.
+    levels
+        Ever coarser copies of `data` with the same axes, where a file holds a pyramid.
     """
 
     def __init__(
@@ -56,9 +80,12 @@ class Image:
         units: str | Sequence[str] = PIXEL,
         name: str = "",
         modality: str = "",
+        details: Details = NO_DETAILS,
+        levels: Sequence[Array] = (),
     ) -> None:
         self.data = _as_array(data)
         self.name, self.modality = name, modality
+        self.details, self.levels = details, tuple(levels)
         shape = tuple(self.data.shape)
         axes = guess_axes(shape) if axes is None else axes.upper()
         check_axes(axes, shape)
@@ -72,6 +99,21 @@ class Image:
         return cls(
             data, grid.axes, affine=grid.affine, units=grid.units, name=name, modality=modality
         )
+
+    def changed(self, *, grid: Grid | None = None, **changes: Any) -> "Image":
+        """A copy with another `grid`, `data`, `name`, `modality`, `details` or `levels`.
+
+        New `data` leaves the old `levels` behind.
+        """
+        grid = grid or self.grid
+        kept = {
+            "data": self.data,
+            "name": self.name,
+            "modality": self.modality,
+            "details": self.details,
+            "levels": () if "data" in changes else self.levels,
+        }
+        return Image(axes=grid.axes, affine=grid.affine, units=grid.units, **(kept | changes))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -104,9 +146,14 @@ class Image:
             import dask.array  # Slow to import, and NumPy arrays do not need it.
 
             data = dask.array.asarray(data)
-        return Image.on(
-            self.grid.select(index), data[self.grid.key(index)], self.name, self.modality
+        grid, names = self.grid.select(index), self.details.channel_names
+        chosen = names[index.get("C", slice(None))] if names and "C" in self.axes else names
+        details = replace(
+            self.details,
+            channel_names=(chosen,) if isinstance(chosen, str) else chosen,
+            guessed_axes="".join(axis for axis in self.details.guessed_axes if axis in grid.axes),
         )
+        return self.changed(grid=grid, data=data[self.grid.key(index)], details=details)
 
     def channels(self) -> list["Image"]:
         """One image for each index of C."""
@@ -133,7 +180,7 @@ def as_image(
     if not isinstance(value, Image):
         data = _as_array(value)
         value = Image(data, guess_axes(tuple(data.shape), stack))
-    image = Image.on(value.grid, value.data, value.name or role, value.modality)
+    image = value.changed(name=value.name or role)
     if image.dtype.kind not in "buif":
         raise InputError(
             f"'{image.name}' holds {image.dtype} values: convert it to real numbers first."

@@ -1,0 +1,146 @@
+"""Reading OME-Zarr, versions 0.1 to 0.6, and plain zarr arrays."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import zarr
+from numpy.typing import NDArray
+
+from napari_fovea.core.errors import InputError
+from napari_fovea.core.grid import COLOUR_SAMPLES
+from napari_fovea.core.image import Details, Image
+from napari_fovea.io import note
+from napari_fovea.io.axes import UNKNOWN, name_axes
+from napari_fovea.io.guards import changed, decoding, require_within_limits
+from napari_fovea.io.lazy import chunked, part_of
+from napari_fovea.io.series import choose
+from napari_fovea.io.units import Step, upright_grid
+
+Fields = Mapping[str, Any]
+
+
+def load(path: Path, series: int | None) -> Image:
+    root = zarr.open(path, mode="r")
+    if isinstance(root, zarr.Array):
+        choose(path, ["array"], series)
+        return _plain(path, root)
+    if not (members := list(_image_groups(root))):
+        raise InputError(f"'{path.name}' holds no OME-Zarr image: choose an image inside it.")
+    group = members[choose(path, [member.path for member in members], series)]
+    fields = _ome_fields(group)
+    multiscale = fields["multiscales"][0]
+    described = _described_axes(multiscale)
+    letters = "".join(map(_letter, described))
+    data, *levels = (
+        _pixels(path, group[dataset["path"]], letters) for dataset in multiscale["datasets"]
+    )
+    axes, guessed = name_axes(path, letters, data.shape)
+    sizes, origins = _placement(path, multiscale, len(axes))
+    steps = {
+        axis: Step(size, fields.get("unit", ""), origin)
+        for axis, size, fields, origin in zip(axes, sizes, described, origins, strict=True)
+    }
+    grid = upright_grid(data.shape, axes, steps)
+    names = tuple(each.get("label") or "" for each in fields.get("omero", {}).get("channels", ()))
+    names = names if any(names) and len(names) == grid.size("C") else ()
+    details = Details(names, is_labels="image-label" in fields, guessed_axes=guessed)
+    image = Image.on(grid, data).changed(details=details, levels=levels)
+    return note.restored(image, group.attrs.get(note.KEY))
+
+
+def _plain(path: Path, array: zarr.Array) -> Image:
+    if array.ndim < 2:
+        raise InputError(f"'{path.name}' has fewer than two axes: choose an image.")
+    plane = "YXS" if array.ndim > 2 and array.shape[-1] in COLOUR_SAMPLES else "YX"
+    axes, guessed = name_axes(path, plane.rjust(array.ndim, UNKNOWN), array.shape)
+    return Image(_pixels(path, array, axes), axes, details=Details(guessed_axes=guessed))
+
+
+def _ome_fields(group: zarr.Group) -> Fields:
+    attributes = group.attrs.asdict()
+    fields: Fields = attributes.get("ome", attributes)
+    return fields
+
+
+def _image_groups(group: zarr.Group) -> Iterator[zarr.Group]:
+    """`group` itself, or the images of a plate or of a converted file."""
+    if "multiscales" in _ome_fields(group):
+        yield group
+        return
+    for _, member in sorted(group.groups(), key=lambda pair: (len(pair[0]), pair[0])):
+        yield from _image_groups(member)
+
+
+def _described_axes(multiscale: Fields) -> list[Fields]:
+    axes = multiscale.get("axes", "tczyx")
+    if systems := multiscale.get("coordinateSystems"):
+        target = multiscale["datasets"][0]["coordinateTransformations"][-1].get("output")
+        name = target.get("name") if isinstance(target, Mapping) else target
+        axes = next((each for each in systems if each["name"] == name), systems[0])["axes"]
+    return [{"name": axis} if isinstance(axis, str) else axis for axis in axes]
+
+
+def _letter(axis: Fields) -> str:
+    name = str(axis["name"]).upper()
+    by_type = {"time": "T", "channel": "C"}.get(axis.get("type", ""), UNKNOWN)
+    return name if name in ("T", "C", "Z", "Y", "X") else by_type
+
+
+def _placement(path: Path, multiscale: Fields, count: int) -> tuple[list[float], list[float]]:
+    """The pixel sizes and origin of the finest level: its own transforms, then the image's."""
+    sizes, origins = np.ones(count), np.zeros(count)
+    for owner in (multiscale["datasets"][0], multiscale):
+        for transform in _flattened(owner.get("coordinateTransformations") or ()):
+            if "scale" in transform:
+                sizes, origins = sizes * transform["scale"], origins * transform["scale"]
+            elif "translation" in transform:
+                origins = origins + transform["translation"]
+            elif transform["type"] != "identity":
+                raise InputError(
+                    f"'{path.name}' is placed by a transform ({transform['type']}) that cannot "
+                    "be read: export it as OME-Zarr 0.4 or 0.5."
+                )
+    return sizes.tolist(), origins.tolist()
+
+
+def _flattened(transforms: Sequence[Fields]) -> Iterator[Fields]:
+    for transform in transforms:
+        if transform["type"] == "sequence":
+            yield from _flattened(transform["transformations"])
+        else:
+            yield transform
+
+
+def _pixels(root: Path, array: zarr.Array, letters: str) -> Any:
+    """Chunks are planes, or parts of a huge one, and as deep as those of the store."""
+    rows, columns = letters.index("Y"), letters.index("X")
+    part = list(array.chunks)
+    part[rows], part[columns] = part_of(
+        (array.shape[rows], array.shape[columns]), (part[rows], part[columns])
+    )
+    require_within_limits(root, array.shape, part)
+    return chunked(_Store(root, array.path, array.shape, array.dtype.newbyteorder("=")), part)
+
+
+@dataclass(frozen=True)
+class _Store:
+    """The array of this `name` in the store at `root`, opened anew for each use."""
+
+    root: Path
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def __getitem__(self, key: Any) -> NDArray[Any]:
+        with decoding(self.root):
+            array = zarr.open_array(self.root / self.name, mode="r")
+            if array.shape != self.shape or array.dtype.newbyteorder("=") != self.dtype:
+                raise changed(self.root)
+            return np.asarray(array[key], self.dtype)

@@ -1,0 +1,128 @@
+"""Writing OME-Zarr, as version 0.4, which the most programs open."""
+
+from dataclasses import replace
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import zarr
+from numpy.typing import NDArray
+
+from napari_fovea.core.errors import InputError
+from napari_fovea.core.grid import PIXEL, Grid
+from napari_fovea.core.image import Image
+from napari_fovea.core.pixels import cast
+from napari_fovea.io import note
+from napari_fovea.io.lazy import LARGEST_WHOLE_PLANE
+from napari_fovea.io.slabs import TILE_SIDE, in_storage_order, slabs
+from napari_fovea.io.units import Step, steps_of, units_along, upright_grid
+
+VERSION = "0.4"
+AXIS_TYPES = {"T": "time", "C": "channel", "Z": "space", "Y": "space", "X": "space"}
+RGB_COLOURS = ("FF0000", "00FF00", "0000FF", "FFFFFF")
+LONGEST_TOP_SIDE = 2048
+# More halvings than this would leave a band of TILE_SIDE rows less than one row.
+MOST_LEVELS = TILE_SIDE.bit_length()
+
+
+def save(image: Image, path: Path) -> None:
+    if image.grid.is_colour and image.grid.size("C") > 1:
+        raise InputError(f"'{path.name}' cannot hold channels that are in colour: use .ome.tif.")
+    # The format knows colour only as channels.
+    stored = in_storage_order(image, "TCSZYX")
+    axes, dtype = stored.axes.replace("S", "C"), note.storable(image.dtype)
+    steps = steps_of(replace(stored.grid, axes=axes))
+    group = zarr.open_group(path, mode="w-", zarr_format=2)
+    arrays = [
+        group.create_array(
+            str(level),
+            shape=shape,
+            dtype=dtype,
+            chunks=[*(1 for _ in shape[:-2]), *(min(side, TILE_SIDE) for side in shape[-2:])],
+            chunk_key_encoding={"name": "v2", "separator": "/"},
+            compressors={"id": "blosc", "cname": "zstd", "clevel": 1, "shuffle": 1},
+            fill_value=0,
+        )
+        for level, shape in enumerate(_pyramid(stored.shape))
+    ]
+    low, high = _fill(arrays, stored, dtype)
+    standard = upright_grid(stored.shape, axes, steps)
+    group.update_attributes(
+        {
+            "multiscales": [_multiscale(standard, len(arrays))],
+            "omero": {"channels": _channels(image, low, high)},
+            note.KEY: note.note_on(image, standard),
+        }
+    )
+
+
+def _pyramid(shape: tuple[int, ...]) -> list[tuple[int, ...]]:
+    shapes = [shape]
+    if prod(shape[-2:]) > LARGEST_WHOLE_PLANE:
+        while max(shapes[-1][-2:]) > LONGEST_TOP_SIDE and len(shapes) < MOST_LEVELS:
+            shapes.append((*shape[:-2], *(-(-side // 2) for side in shapes[-1][-2:])))
+    return shapes
+
+
+def _fill(arrays: list[zarr.Array], image: Image, dtype: np.dtype[Any]) -> tuple[float, float]:
+    """Write every level in one pass, and return the range of the finite values."""
+    low, high = np.inf, -np.inf
+    is_labels = image.details.is_labels or image.dtype == bool
+    for key, pixels in slabs(image, dtype):
+        corner = [part.start for part in key] + [0] * (pixels.ndim - len(key))
+        for level, array in enumerate(arrays):
+            if level:
+                pixels = pixels[..., ::2, ::2] if is_labels else _halved(pixels)
+                corner[-2] //= 2
+            spans = zip(corner, pixels.shape, strict=True)
+            array[tuple(slice(start, start + length) for start, length in spans)] = pixels
+        if (finite := pixels[np.isfinite(pixels)]).size:
+            low, high = min(low, float(finite.min())), max(high, float(finite.max()))
+    return (low, high) if low < high else (0.0, 1.0)
+
+
+def _halved(pixels: NDArray[Any]) -> NDArray[Any]:
+    """The means of 2 x 2 pixels. An odd last row or column counts twice."""
+    rows, columns = pixels.shape[-2:]
+    even = np.pad(pixels, [(0, 0)] * (pixels.ndim - 2) + [(0, rows % 2), (0, columns % 2)], "edge")
+    quarter = np.result_type(pixels, np.float32).type(0.25)
+    with np.errstate(invalid="ignore"):  # Infinities of both signs give NaN.
+        mean = sum(even[..., top::2, left::2] * quarter for top, left in np.ndindex(2, 2))
+    return cast(np.asarray(mean), pixels.dtype)
+
+
+def _multiscale(grid: Grid, levels: int) -> dict[str, Any]:
+    axes = [
+        {"name": axis.lower(), "type": AXIS_TYPES[axis]}
+        | ({} if unit == PIXEL else {"unit": units_along(axis)[unit][0]})
+        for axis, unit in zip(grid.axes, grid.units, strict=True)
+    ]
+    datasets = []
+    for level in range(levels):
+        steps = [
+            _coarser(step, 2**level if axis in "YX" else 1) for axis, step in steps_of(grid).items()
+        ]
+        transforms = [
+            {"type": "scale", "scale": [step.size for step in steps]},
+            {"type": "translation", "translation": [step.origin for step in steps]},
+        ]
+        datasets.append({"path": str(level), "coordinateTransformations": transforms})
+    return {"version": VERSION, "axes": axes, "datasets": datasets}
+
+
+def _coarser(step: Step, factor: int) -> Step:
+    return Step(step.size * factor, step.unit, step.origin + step.size * (factor - 1) / 2)
+
+
+def _channels(image: Image, low: float, high: float) -> list[dict[str, Any]]:
+    count, names = prod(image.grid.sizes("CS")), image.details.channel_names
+    return [
+        {
+            "color": RGB_COLOURS[place] if image.grid.is_colour else "FFFFFF",
+            "window": {"min": low, "max": high, "start": low, "end": high},
+            "active": True,
+        }
+        | ({"label": names[place]} if len(names) == count else {})
+        for place in range(count)
+    ]

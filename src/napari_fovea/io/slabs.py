@@ -1,0 +1,86 @@
+"""Going through an image of any size in storage order, a bounded piece at a time."""
+
+from collections.abc import Iterator
+from math import prod
+from typing import Any
+
+import dask.array
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from napari_fovea.core.image import Array, Image
+from napari_fovea.core.memory import require_memory
+from napari_fovea.core.progress import stage
+
+Key = tuple[slice, ...]
+
+# Bytes. Small planes go together, since each call into dask has its cost.
+SMALL_SLAB = 1 << 22
+LARGEST_UNBANDED = 1 << 26
+LARGEST_SLAB = 1 << 30
+TILE_SIDE = 512
+
+
+def slabs(image: Image, dtype: DTypeLike) -> Iterator[tuple[Key, NDArray[Any]]]:
+    """Each next stretch of `image` in C order, with its subscript. Reports progress.
+
+    A slab is whole planes, or a band of one plane that is a multiple of `TILE_SIDE` high. It
+    follows the chunks of a dask array, so that each is computed once.
+    """
+    shape = image.shape
+    axis, step = _cut(image)
+    keys = [
+        (*(slice(index, index + 1) for index in outer), slice(start, start + step))
+        for outer in np.ndindex(shape[:axis])
+        for start in range(0, shape[axis], step)
+    ]
+    require_memory(2 * step * prod(shape[axis + 1 :]) * image.dtype.itemsize)
+    for place, key in enumerate(keys):
+        with stage(place / len(keys), (place + 1) / len(keys)):
+            pixels = np.ascontiguousarray(image.data[key], dtype)
+        yield key, pixels
+
+
+def arranged(image: Image, axes: str) -> Image:
+    """`image` with exactly these `axes`. Those that it loses must have length one."""
+    if axes == image.axes:
+        return image
+
+    def arrange(data: Array) -> Any:
+        array = data if isinstance(data, np.ndarray) else dask.array.asarray(data)
+        array = array[tuple(slice(None) if axis in axes else 0 for axis in image.axes)]
+        kept = [axis for axis in image.axes if axis in axes]
+        array = array.transpose([kept.index(axis) for axis in axes if axis in kept])
+        return array[tuple(slice(None) if axis in kept else None for axis in axes)]
+
+    levels = [arrange(level) for level in image.levels]
+    return image.changed(grid=image.grid.reordered(axes), data=arrange(image.data), levels=levels)
+
+
+def in_storage_order(image: Image, order: str) -> Image:
+    """`image` with its axes in this `order`, and without those of length one but Y and X."""
+    return arranged(
+        image, "".join(axis for axis in order if axis in "YX" or image.grid.size(axis) > 1)
+    )
+
+
+def _cut(image: Image) -> tuple[int, int]:
+    """The axis along which slabs follow each other, and their length along it."""
+    rows = image.axes.index("Y")
+    depths = getattr(image.data, "chunksize", (1,) * len(image.shape))
+    sizes = [prod(image.shape[axis + 1 :]) * image.dtype.itemsize for axis in range(rows + 1)]
+    for axis, size in enumerate(sizes[:rows]):
+        depth = depths[axis]
+        is_last = axis == rows - 1 and not is_banded(image)
+        if is_last or size <= SMALL_SLAB or (depth > 1 and 2 * size <= LARGEST_SLAB):
+            step = depth * max(1, SMALL_SLAB // (depth * size))
+            return axis, min(step, LARGEST_SLAB // size, image.shape[axis])
+    if not is_banded(image):
+        return rows, image.shape[rows]
+    height = max(1, min(depths[rows], LARGEST_SLAB // sizes[rows]))
+    return rows, -(-height // TILE_SIDE) * TILE_SIDE
+
+
+def is_banded(image: Image) -> bool:
+    """Whether the slabs of `image` may be less than whole planes."""
+    return prod(image.shape[image.axes.index("Y") :]) * image.dtype.itemsize > LARGEST_UNBANDED
