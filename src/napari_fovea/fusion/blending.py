@@ -1,0 +1,130 @@
+"""What the wavelet and variational methods share: all sources of a tile in, one picture out."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_fovea.core.driver import Block
+from napari_fovea.core.filters import gaussian
+from napari_fovea.core.grid import Index
+from napari_fovea.core.pixels import UNSCALED, Floats, Mask, Scale, fill_missing, luma
+from napari_fovea.core.sampling import sample_windows
+from napari_fovea.fusion.colour import add_chroma, through_table
+from napari_fovea.fusion.sources import Sources
+
+LEAN_SIGMA = 1.0
+SMALLEST_DISTANCE = np.float32(1e-4)
+STIMULUS_SAMPLE_PIXELS = 1 << 19
+
+
+class Rule(Protocol):
+    """A way to fuse the brightness of sources that are on one scale."""
+
+    def fuse(self, frames: Sequence[Floats]) -> Floats: ...
+
+
+@dataclass(frozen=True)
+class Pictures:
+    """One channel's sources as they are to look: each through its scale and its colour table.
+
+    `units` is the scale that they share, if they do.
+    """
+
+    sources: Sources
+    scales: Sequence[Scale]
+    tables: Sequence[Floats | None]
+    units: Scale | None
+
+    def read(self, index: Index) -> list[Floats]:
+        """Each source as (1 or 3 samples, *space), with NaN where it has no data."""
+        pictures = []
+        for source, (scale, table) in enumerate(zip(self.scales, self.tables, strict=True)):
+            values = self.sources.read(source, index, scale)
+            if self.units is None:
+                values = values.clip(0, 1, out=values)
+            pictures.append(values if table is None else through_table(values[0], table))
+        return pictures
+
+    def read_block(self, block: Block) -> list[Floats]:
+        """The same for a block, which may be one plane of a volume."""
+        index: dict[str, int | slice] = {**block.position, **block.window}
+        if "Z" in block.position:
+            index["Z"] = slice(block.position["Z"], block.position["Z"] + 1)
+        return [picture.reshape(-1, *block.shape) for picture in self.read(index)]
+
+    def sample_planes(self) -> Iterator[Floats]:
+        """The brightness of every source, in a bounded sample of places."""
+        for window in sample_windows(self.sources.grid, STIMULUS_SAMPLE_PIXELS):
+            depth = window["Z"]
+            assert isinstance(depth, int)
+            frames = map(luma, self.read({**window, "Z": slice(depth, depth + 1)}))
+            for frame in without_gaps(list(frames))[0]:
+                yield frame.reshape(frame.shape[-2:])
+
+
+@dataclass(frozen=True)
+class Blend:
+    """One channel's fusion. In `one_scene`, a pixel's colour comes from the source it leans on."""
+
+    pictures: Pictures
+    rule: Rule
+    one_scene: bool
+
+    def apply(self, block: Block) -> list[NDArray[Any]]:
+        """The fused block, and the source that each pixel leans on."""
+        pictures = self.pictures.read_block(block)
+        brightness = [luma(picture) for picture in pictures]
+        frames, block.missing = without_gaps(brightness)
+        fused = _within_range(self.rule.fuse(frames), frames)
+        distances = [gaussian(np.abs(fused - frame), LEAN_SIGMA) for frame in frames]
+        for distance, known in zip(distances, brightness, strict=True):
+            distance[np.isnan(known)] = np.inf
+        if any(len(picture) > 1 for picture in pictures):
+            fused = self._coloured(fused, pictures, distances)
+        units = self.pictures.units or UNSCALED
+        if units.low == 0:  # Spares the usual case a pass in double precision.
+            return [fused * np.float32(units.span), _nearest(distances)]
+        return [units.restore(fused), _nearest(distances)]
+
+    def _coloured(self, fused: Floats, pictures: list[Floats], distances: list[Floats]) -> Floats:
+        colours, says = [], []
+        for picture, distance in zip(pictures, distances, strict=True):
+            if len(picture) > 1:
+                gaps = np.isinf(distance)
+                colours.append(np.where(gaps, np.float32(0), picture) if gaps.any() else picture)
+                closeness = SMALLEST_DISTANCE / (distance + SMALLEST_DISTANCE)
+                says.append(closeness**2 if self.one_scene else np.ones_like(distance))
+        return add_chroma(fused, colours, says)
+
+
+def without_gaps(frames: list[Floats]) -> tuple[list[Floats], Mask | None]:
+    """Frames whose gaps hold the mean of the others, and where none of them has data."""
+    gaps = [np.isnan(frame) for frame in frames]
+    if not any(gap.any() for gap in gaps):
+        return frames, None
+    present = np.asarray(np.sum(np.logical_not(gaps), axis=0), np.float32)
+    present[present == 0] = np.nan
+    (stand_in,), missing = fill_missing((np.nansum(frames, axis=0) / present)[None])
+    return [
+        np.where(gap, stand_in, frame) for gap, frame in zip(gaps, frames, strict=True)
+    ], missing
+
+
+def _within_range(fused: Floats, frames: list[Floats]) -> Floats:
+    """`fused` held to 0 to 1, or to the sources' own values where those lie beyond."""
+    floor, ceiling = np.zeros_like(fused), np.ones_like(fused)
+    for frame in frames:
+        np.minimum(floor, frame, out=floor)
+        np.maximum(ceiling, frame, out=ceiling)
+    return np.minimum(np.maximum(fused, floor, out=floor), ceiling, out=ceiling)
+
+
+def _nearest(distances: list[Floats]) -> NDArray[np.uint16]:
+    nearest, least = np.zeros(distances[0].shape, np.uint16), distances[0]
+    for source, distance in enumerate(distances[1:], 1):
+        np.maximum(nearest, (distance < least) * np.uint16(source), out=nearest)
+        least = np.minimum(least, distance)
+    return nearest

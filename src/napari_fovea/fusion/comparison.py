@@ -1,0 +1,100 @@
+"""A fusion beside its sources, all on the fusion's grid and on a scale from 0 to 1."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import isqrt
+
+import numpy as np
+
+from napari_fovea.core.driver import Block, Tiling
+from napari_fovea.core.image import Image, ImageLike, as_image
+from napari_fovea.core.pixels import UNSCALED, Floats, Scale, luma
+from napari_fovea.core.sampling import value_range
+from napari_fovea.fusion.blending import Pictures, without_gaps
+from napari_fovea.fusion.colour import Colormap, colour_tables
+from napari_fovea.fusion.likeness import is_focus_set
+from napari_fovea.fusion.scales import (
+    Limits,
+    are_eight_bit,
+    checked_limits,
+    default_limits,
+    own_scales,
+    shared_scale,
+)
+from napari_fovea.fusion.sources import gather, on_one_grid
+
+HALO = 8
+LONGEST_SIDE, SHORTEST_SIDE = 512, 64
+# All sources of a tile are in memory together, so many sources get small tiles.
+MOST_PIXELS_AT_ONCE = 1 << 22
+# A fusion in its sources' units may overshoot their range by this share of it.
+OVERSHOOT = 0.5
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`pictures` has the fusion first, and then its sources."""
+
+    pictures: Pictures
+
+    @classmethod
+    def of(
+        cls,
+        fused: ImageLike,
+        sources: ImageLike | Sequence[ImageLike],
+        limits: Limits | None,
+        colormaps: Sequence[Colormap | None] | None,
+    ) -> "Comparison":
+        fusion, given = as_image(fused, "the fusion"), gather(sources)
+        together = on_one_grid([fusion, *given.images], reference=0)
+        limits = checked_limits(limits, len(given))
+        units = None
+        if limits is None and (are_eight_bit(given.images) or is_focus_set(given)):
+            units = shared_scale(given.as_given)
+        scales = [units] * len(given) if units else own_scales(given.images, limits)
+        tables = colour_tables(given.images, colormaps)
+        if not fusion.grid.is_colour:
+            tables = [None] * len(given)
+        scales = [_fusion_scale(fusion, units), *scales]
+        return cls(Pictures(together, scales, [None, *tables], units))
+
+    @property
+    def source_count(self) -> int:
+        return len(self.pictures.sources) - 1
+
+    @property
+    def tiling(self) -> Tiling:
+        side = isqrt(MOST_PIXELS_AT_ONCE // self.source_count)
+        side = min(max(side, SHORTEST_SIDE), LONGEST_SIDE)
+        working_bytes = 32 * self.source_count + 100
+        return Tiling("YX", (side, side), (HALO, HALO), working_bytes=working_bytes)
+
+    def read(self, block: Block) -> tuple[Floats, list[Floats]]:
+        """The brightness of the fusion and of each source, with their gaps filled.
+
+        The block is missing where the fusion or all sources are.
+        """
+        fused, *sources = map(luma, self.pictures.read_block(block))
+        (fused,), no_fusion = without_gaps([fused])
+        sources, no_source = without_gaps(sources)
+        gaps = [gap for gap in (no_fusion, no_source) if gap is not None]
+        block.missing = np.any([np.zeros(block.shape, bool), *gaps], axis=0)
+        return fused, sources
+
+
+def _fusion_scale(fusion: Image, units: Scale | None) -> Scale:
+    """The sources' scale if the fusion is in their units, and else the one it seems to have."""
+    low, high = value_range(fusion)
+    is_fraction = (
+        fusion.dtype.kind == "f" and low >= -OVERSHOOT and OVERSHOOT / 4 < high <= 1 + OVERSHOOT
+    )
+    if units:
+        lowest, highest = (np.array([low, high]) - units.low) / units.span
+        fits = lowest >= -OVERSHOOT and highest <= 1 + OVERSHOOT
+        # Fractions fit inside any wide range, and so do 8 bits inside 16.
+        is_narrowed = highest - lowest < 0.05 and (is_fraction or fusion.dtype == np.uint8)
+        if fits and not (is_narrowed and (units.span > 255 or is_fraction)):
+            return units
+        if units == Scale(0, 255) and fusion.dtype == np.uint16 and high > 4095:
+            return Scale(0, 65535)
+    return UNSCALED if is_fraction else Scale.between(*default_limits(fusion))

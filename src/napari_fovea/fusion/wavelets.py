@@ -1,0 +1,140 @@
+"""Wavelet fusion after Guo, Li and Chai 2010: their method, and the three that they compare it to.
+
+Each decomposes the sources, combines them band by band, and inverts the transform.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pywt
+
+from napari_fovea.core.driver import Tiling
+from napari_fovea.core.parallel import kernel
+from napari_fovea.core.pixels import Floats
+from napari_fovea.core.progress import checkpoint
+from napari_fovea.fusion import lswt, pcnn
+
+WaveletMethod = Literal["pcnn", "dwt", "lswt", "lswt-pcnn"]
+
+LSWT_LEVELS = 3
+DWT_LEVELS = 4
+DWT_WAVELET = pywt.Wavelet("db5")
+FIXED_LINK_STRENGTH = 3.0
+# Pulses can travel further than this, but no longer change which source wins.
+NETWORK_REACH = 4
+TILE_SIDE = 384
+LOWEST_PEAK = 1e-3
+
+
+@dataclass(frozen=True)
+class WaveletSettings:
+    """`chosen_levels` is None for the paper's."""
+
+    method: WaveletMethod
+    chosen_levels: int | None
+    iterations: int
+
+    @property
+    def levels(self) -> int:
+        return self.chosen_levels or (DWT_LEVELS if self.method == "dwt" else LSWT_LEVELS)
+
+    def tiling(self, space: str, sources: int) -> Tiling:
+        """Volumes go plane by plane, whatever their `space`."""
+        if self.method == "dwt":
+            halo, align = (DWT_WAVELET.dec_len - 1) << self.levels, 1 << self.levels
+        else:
+            halo, align = lswt.reach(self.levels) + NETWORK_REACH, 1
+        side = max(TILE_SIDE, 6 * halo)
+        working_bytes = 4 * (sources + 1) * (lswt.DETAILS_A_LEVEL * self.levels + 12)
+        return Tiling("YX", (side, side), (halo, halo), align, working_bytes, side_by_side=True)
+
+
+@dataclass(frozen=True)
+class WaveletFusion:
+    """`peaks` is each band's largest stimulus in any source, which scales the stimuli to 0..1."""
+
+    settings: WaveletSettings
+    peaks: tuple[float, ...]
+
+    @classmethod
+    def estimate(cls, settings: WaveletSettings, samples: Iterable[Floats]) -> "WaveletFusion":
+        """Measure the peaks on `samples`: planes of all the sources."""
+        peaks = np.full(lswt.DETAILS_A_LEVEL * settings.levels + 1, LOWEST_PEAK)
+        for plane in samples if "pcnn" in settings.method else ():
+            *details, low = lswt.decompose(plane, settings.levels)
+            stimuli = [*map(np.abs, details), pcnn.sum_modified_laplacian(low)]
+            peaks = np.maximum(peaks, [stimulus.max() for stimulus in stimuli])
+        return cls(settings, tuple(peaks.tolist()))
+
+    def fuse(self, frames: Sequence[Floats]) -> Floats:
+        """One plane from a plane of each source."""
+        levels = self.settings.levels
+        if self.settings.method == "dwt":
+            return _fuse_by_dwt(frames, levels)
+        *details, low = zip(*(lswt.decompose(plane, levels) for plane in frames), strict=True)
+        fused = list(map(self._combine_details, details, self.peaks))
+        return lswt.reconstruct([*fused, self._combine_low(low, self.peaks[-1])])
+
+    def _combine_details(self, bands: Sequence[Floats], peak: float) -> Floats:
+        if self.settings.method == "lswt":
+            return take_largest(bands)
+        return self._take_most_fired(
+            bands, [np.abs(band) / np.float32(peak) for band in bands], peak
+        )
+
+    def _combine_low(self, bands: Sequence[Floats], peak: float) -> Floats:
+        if self.settings.method != "pcnn":
+            return average(bands)
+        stimuli = [pcnn.sum_modified_laplacian(band) / peak for band in bands]
+        return self._take_most_fired(bands, stimuli, peak)
+
+    def _take_most_fired(
+        self, bands: Sequence[Floats], stimuli: Sequence[Floats], peak: float
+    ) -> Floats:
+        """The coefficient whose neuron fires most often. The larger stimulus breaks a tie."""
+        fused, most, strongest = np.full((3, *bands[0].shape), -1, np.float32)
+        for band, stimulus in zip(bands, stimuli, strict=True):
+            if self.settings.method == "pcnn":
+                link_strength = pcnn.clarity(band) / peak
+            else:
+                link_strength = np.full_like(band, FIXED_LINK_STRENGTH)
+            counts = pcnn.firing_counts(stimulus, link_strength, self.settings.iterations)
+            _keep_winners(*map(np.ravel, (band, counts, stimulus, fused, most, strongest)))
+        return np.asarray(fused)
+
+
+def average(bands: Sequence[Floats]) -> Floats:
+    return np.asarray(np.mean(bands, axis=0))
+
+
+def take_largest(bands: Sequence[Floats]) -> Floats:
+    """The coefficient of largest magnitude."""
+    fused = bands[0]
+    for band in bands[1:]:
+        fused = np.where(np.abs(band) > np.abs(fused), band, fused)
+    return fused
+
+
+def _fuse_by_dwt(planes: Sequence[Floats], levels: int) -> Floats:
+    if levels == 0:
+        return average(planes)
+    checkpoint()
+    lows, details = zip(*(pywt.dwt2(plane, DWT_WAVELET) for plane in planes), strict=True)
+    fused_details = tuple(map(take_largest, zip(*details, strict=True)))
+    fused = pywt.idwt2((_fuse_by_dwt(lows, levels - 1), fused_details), DWT_WAVELET)
+    rows, columns = planes[0].shape
+    return np.ascontiguousarray(fused[:rows, :columns])
+
+
+@kernel
+def _keep_winners(
+    band: Floats, counts: Floats, stimulus: Floats, fused: Floats, most: Floats, strongest: Floats
+) -> None:
+    for place in range(len(band)):
+        tied = counts[place] == most[place]
+        wins = (counts[place] > most[place]) | (tied & (stimulus[place] > strongest[place]))
+        fused[place] = band[place] if wins else fused[place]
+        strongest[place] = stimulus[place] if wins else strongest[place]
+        most[place] = max(most[place], counts[place])
