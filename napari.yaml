@@ -33,6 +33,40 @@ contributions:
     - id: napari-fovea.train_denoiser
       title: Train Denoiser
       python_name: napari_fovea.widgets.train_denoiser:TrainDenoiserPanel
+    - id: napari-fovea.open
+      title: Open with Fovea
+      python_name: napari_fovea.widgets.open_files:open_with_fovea
+    - id: napari-fovea.get_reader
+      title: Read calibrated images
+      python_name: napari_fovea.widgets.files:get_reader
+    - id: napari-fovea.write_ome_tiff
+      title: Save as OME-TIFF
+      python_name: napari_fovea.widgets.files:write_ome_tiff
+    - id: napari-fovea.write_ome_zarr
+      title: Save as OME-Zarr
+      python_name: napari_fovea.widgets.files:write_ome_zarr
+    - id: napari-fovea.write_nifti
+      title: Save as NIfTI
+      python_name: napari_fovea.widgets.files:write_nifti
+  # PNG, JPEG and PPM are left out: napari would ask which reader to use for each of them.
+  readers:
+    - command: napari-fovea.get_reader
+      accepts_directories: true
+      filename_patterns:
+        ["*.tif", "*.tiff", "*.btf", "*.tf8", "*.svs", "*.dcm", "*.dicom", "*.ima", "*.nii", "*.nii.gz", "*.zarr"]
+  writers:
+    - command: napari-fovea.write_ome_tiff
+      display_name: OME-TIFF
+      layer_types: ["image*", "labels*"]
+      filename_extensions: [".ome.tif", ".ome.tiff"]
+    - command: napari-fovea.write_ome_zarr
+      display_name: OME-Zarr
+      layer_types: ["image*", "labels*"]
+      filename_extensions: [".ome.zarr", ".zarr"]
+    - command: napari-fovea.write_nifti
+      display_name: NIfTI
+      layer_types: ["image*", "labels*"]
+      filename_extensions: [".nii.gz", ".nii"]
   widgets:
     - command: napari-fovea.fuse
       display_name: Fuse
@@ -55,6 +89,8 @@ contributions:
     - command: napari-fovea.train_denoiser
       display_name: Train Denoiser
   menus:
+    napari/file/io_utilities:
+      - command: napari-fovea.open
     napari/layers/filter:
       - command: napari-fovea.denoise
       - command: napari-fovea.train_denoiser

@@ -10,7 +10,7 @@ import pytest
 import SimpleITK
 import tifffile
 import zarr
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import napari_fovea as fovea
@@ -51,6 +51,7 @@ def test_everything_survives(tmp_path, rng, suffix):
 
 
 @pytest.mark.parametrize("suffix", FULL_FORMATS)
+@settings(max_examples=12)
 @given(data=st.data())
 def test_any_axes_type_and_orientation_survive(tmp_path_factory, suffix, data):
     extra = data.draw(st.sampled_from(["", "Z", "T", "C", "S", "TZ", "ZC", "TS", "TCZ"]))

@@ -46,6 +46,11 @@ def load(path: Path, series: int | None = None) -> Image:
     return image
 
 
+def absolute(path: PathLike) -> Path:
+    """Links stay as they are: the file behind one may have neither its name nor its suffix."""
+    return Path(os.path.normpath(Path(path).expanduser().absolute()))
+
+
 def split_name(path: PathLike) -> tuple[str, str]:
     """The name without its image suffix, and that suffix in lower case: ("a", ".ome.tif")."""
     name = Path(path).name
@@ -59,10 +64,8 @@ def file_format(path: Path) -> str | None:
         start = file.read(DICOM_PREAMBLE + 4)
     if start[DICOM_PREAMBLE:] == b"DICM":
         return "dicom"
-    if not (suffix := split_name(path)[1]):
-        return None
     found = (name for name, signatures in SIGNATURES.items() if start.startswith(signatures))
-    return next(found, SUFFIXES[suffix])
+    return next(found, SUFFIXES.get(split_name(path)[1]))
 
 
 def is_zarr(folder: Path) -> bool:
@@ -80,7 +83,7 @@ def can_read(path: PathLike) -> bool:
 
     Hidden and stray files are not. A damaged image is: `read` then says what is wrong.
     """
-    path = Path(path)
+    path = absolute(path)
     if path.name.startswith(".") or path.name.upper() == DICOM_INDEX:
         return False
     if path.is_dir():

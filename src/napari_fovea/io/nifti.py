@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from napari_fovea.core.errors import InputError
 from napari_fovea.core.grid import PIXEL, Grid
 from napari_fovea.core.image import Image
+from napari_fovea.core.progress import checkpoint
 from napari_fovea.core.units import conversion
 from napari_fovea.io import note
 from napari_fovea.io.guards import damaged, require_bytes, require_within_limits
@@ -27,6 +28,7 @@ REVERSED = np.eye(4)[[2, 1, 0, 3]]
 FLIPPED = np.diag([-1.0, -1.0, 1.0, 1.0])
 LENGTH_CODES = {"m": "meter", "mm": "mm", "µm": "micron"}
 NEAREST_LENGTH = {"pm": "µm", "Å": "µm", "nm": "µm", "cm": "mm", "in": "mm"}
+LENGTH_BITS, TIME_BITS = 0b111, 0b111000
 LONGEST_NIFTI1_AXIS = 32767
 BEST_GZIP_RATIO = 1032
 
@@ -69,7 +71,8 @@ def save(image: Image, path: Path) -> None:
 
 def _grid(header: nibabel.Nifti1Header, shape: tuple[int, ...]) -> Grid:
     """Over C, T, Z, Y and X."""
-    length, time = header.get_xyzt_units()
+    codes = (int(header["xyzt_units"]) & bits for bits in (LENGTH_BITS, TIME_BITS))
+    length, time = (nibabel.nifti1.unit_codes.label.get(code, "unknown") for code in codes)
     sizes = header["pixdim"].astype(np.float64)
     is_placed = header["sform_code"] > 0 or header["qform_code"] > 0
     # Most programs leave the unit out, and mean millimetres.
@@ -110,8 +113,9 @@ def _header(grid: Grid, dtype: np.dtype[Any]) -> nibabel.Nifti1Header:
 
 
 def _pixels(path: Path, header: nibabel.Nifti1Header, shape: tuple[int, ...]) -> Any:
-    stored, start = header.get_data_dtype(), int(header.get_data_offset())
-    if header["magic"].item() not in (b"n+1", b"n+2") or not start:
+    stored = header.get_data_dtype()
+    start = max(int(header.get_data_offset()), header.single_vox_offset)
+    if header["magic"].item() not in (b"n+1", b"n+2"):
         raise damaged(path)
     slope, intercept = header.get_slope_inter()
     is_scaled = not stored.names and (slope or 1, intercept or 0) != (1, 0)
@@ -142,6 +146,7 @@ class _Gzipped(Raw):
         with Opener(path) as file:
             file.seek(self.offset)
             for place in np.ndindex(self.shape[:-2]):
+                checkpoint()
                 content = file.read(pixels[place].nbytes)
                 pixels[place] = np.frombuffer(content, self.dtype).reshape(self.shape[-2:])
             file.read(1)  # The checksum is tested at the end of the stream.

@@ -53,11 +53,10 @@ def read(
         as it is used. `details.guessed_axes` holds the axes that the file did not name.
     """
     given = [path] if isinstance(path, str | os.PathLike) else path
-    paths = [Path(each).expanduser().resolve() for each in given]
+    paths = [formats.absolute(each) for each in given]
     if not paths:
         raise InputError("The list of files is empty: give at least one.")
-    # A link keeps its own name.
-    named = Path(os.path.abspath(given[0])) if len(paths) == 1 else paths[0].parent  # noqa: PTH100
+    named = paths[0] if len(paths) == 1 else paths[0].parent
     with decoding(named), stage(0, 0.3):
         image = _open(paths, series).changed(name=formats.split_name(named)[0])
     try:

@@ -82,10 +82,11 @@ def _counts(folder: Path, run: list[Name]) -> dict[str, int]:
     letters = [AXIS_WORDS.get(word, UNKNOWN) for word in words]
     lengths = [distinct[place] for place in varying]
     is_named = UNKNOWN not in letters and len(set(letters)) == len(letters)
-    is_complete = prod(lengths) == len(run)
-    if is_named and is_complete:
+    if is_named and prod(lengths) == len(run):
         return dict(zip(letters, lengths, strict=True))
-    if len(varying) > 1 and len(run) not in lengths and (is_named or is_complete):
+    # Dates and times also change in several numbers, but leave most combinations out.
+    is_table = is_named or prod(lengths) <= 2 * len(run)
+    if len(varying) > 1 and len(run) not in lengths and is_table:
         raise InputError(
             f"The names in '{folder.name}' count along several axes, which are unnamed or have "
             "gaps: name every file as in t1_c1_z1, or put each stack in a folder of its own."

@@ -70,7 +70,7 @@ def spans_files(path: Path) -> bool:
 
 def _all_series(path: Path, tiff: TiffFile) -> list[TiffPageSeries]:
     found: list[TiffPageSeries] = tiff.series
-    _require_every_page(path, tiff)
+    _require_unbroken(path, tiff)
     if tiff.is_ome and found[0].kind == "ome":
         return found
     found = [
@@ -87,14 +87,24 @@ def _all_series(path: Path, tiff: TiffFile) -> list[TiffPageSeries]:
     return found
 
 
-def _require_every_page(path: Path, tiff: TiffFile) -> None:
-    """tifffile gives the pages before a break, and only logs the break."""
+def _require_unbroken(path: Path, tiff: TiffFile) -> None:
+    """tifffile gives the pages and tags before a break, and only logs the break."""
     if tiff.series[0].kind not in ("generic", "shaped", "uniform"):
         return
-    tiff.filehandle.seek(tiff.pages.next_page_offset)
-    link = tiff.filehandle.read(tiff.tiff.offsetsize)
-    promised = (tiff.imagej_metadata or {}).get("images", 1)
-    if link != bytes(tiff.tiff.offsetsize) or promised > len(tiff.pages):
+
+    def number_at(offset: int, size: int) -> int:
+        tiff.filehandle.seek(offset)
+        content = tiff.filehandle.read(size)
+        if len(content) < size:
+            raise damaged(path)
+        return int.from_bytes(content, "little" if tiff.byteorder == "<" else "big")
+
+    first = tiff.pages.first
+    has_lost_pages = number_at(tiff.pages.next_page_offset, tiff.tiff.offsetsize) != 0
+    has_lost_planes = (tiff.imagej_metadata or {}).get("images", 1) > len(tiff.pages)
+    # OME-TIFF keeps its description, and with it the axes, at the very end.
+    has_lost_tags = number_at(first.offset, tiff.tiff.tagnosize) > len(first.tags)
+    if has_lost_pages or has_lost_planes or (has_lost_tags and not first.description):
         raise damaged(path)
 
 

@@ -1,0 +1,96 @@
+"""Results too large for memory, in temporary zarr arrays that go when nothing uses them."""
+
+import shutil
+import tempfile
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from math import prod
+from typing import Any
+
+import numpy as np
+import zarr
+from zarr.storage import LocalStore
+
+from napari_fovea.core import driver
+from napari_fovea.core.errors import InputError
+from napari_fovea.core.grid import Grid
+from napari_fovea.core.image import Image
+from napari_fovea.core.progress import checkpoint, stage, staged_map
+
+CHUNK_SIDE = 512
+# A plane beyond this gets a pyramid, down to a level no larger than the second.
+LARGEST_PLAIN_SIDE = 8192
+COARSEST_SIDE = 2048
+
+
+@dataclass(frozen=True)
+class Spilling:
+    """A delivery that keeps results in memory up to `most_bytes`, and beyond that on disk.
+
+    On disk, the frame that `first` picks on the results' grid is computed before the others, and
+    `show` then gets the main result. With `pyramids`, a huge plane goes to disk whatever its size, with its levels.
+    """
+
+    most_bytes: float
+    pyramids: bool = False
+    first: Callable[[Grid], dict[str, int]] = field(default=lambda grid: {})
+    show: Callable[[Image], None] = field(default=lambda result: None)
+
+    def __call__(self, plan: driver.Plan[Any]) -> list[Image]:
+        size = driver.stored_bytes(plan.grid, plan.outputs)
+        is_huge = self.pyramids and max(plan.grid.sizes("YX")) > LARGEST_PLAIN_SIDE
+        if size <= self.most_bytes and not is_huge:
+            return driver.run(plan)
+        _require_disk(size * (4 / 3 if is_huge else 1))
+        images = [
+            Image.on(grid, _scratch_array(grid, output.dtype))
+            for grid, output in zip(plan.output_grids, plan.outputs, strict=True)
+        ]
+        wanted = self.first(plan.grid)
+        frame = {axis: wanted.get(axis, 0) for axis in plan.frame_axes}
+        blocks = sorted(plan.blocks(), key=lambda block: block.position != frame)
+        count = prod(map(len, plan.cuts()))
+        filled = 0.9 if is_huge else 1
+        with stage(0, filled * count / len(blocks)):
+            driver.fill(plan, blocks[:count], images)
+        self.show(images[0])
+        with stage(filled * count / len(blocks), filled):
+            driver.fill(plan, blocks[count:], images)
+        with stage(filled, 1):
+            return staged_map(_with_pyramid, images) if is_huge else images
+
+
+def _require_disk(size: float) -> None:
+    folder = tempfile.gettempdir()
+    if size > (free := shutil.disk_usage(folder).free):
+        raise InputError(
+            f"This needs about {size / 1e9:,.1f} GB in {folder}, where {free / 1e9:,.1f} GB is "
+            "free: crop the image, or set TMPDIR to a folder on a larger disk."
+        )
+
+
+def _scratch_array(grid: Grid, dtype: np.dtype[Any]) -> Any:
+    folder = tempfile.mkdtemp(prefix="fovea-")
+    store = LocalStore(folder)
+    weakref.finalize(store, shutil.rmtree, folder, ignore_errors=True)
+    sides = {"Y": CHUNK_SIDE, "X": CHUNK_SIDE, "S": 4}
+    chunks = tuple(min(sides.get(axis, 1), grid.size(axis)) for axis in grid.axes)
+    return zarr.create_array(store, shape=grid.shape, dtype=dtype, chunks=chunks)
+
+
+def _with_pyramid(image: Image) -> Image:
+    """`image` with levels of every second pixel, which keep labels and missing data as they are."""
+    finer, levels = image, []
+    while max(finer.grid.sizes("YX")) > COARSEST_SIDE:
+        grid = finer.grid.select(dict.fromkeys("YX", slice(None, None, 2)))
+        level = _scratch_array(grid, image.dtype)
+        for frame in grid.positions("TCZ"):
+            for top in range(0, grid.size("Y"), CHUNK_SIDE):
+                checkpoint()
+                band = {"Y": slice(2 * top, 2 * (top + CHUNK_SIDE), 2), "X": slice(None, None, 2)}
+                target = grid.key({**frame, "Y": slice(top, top + CHUNK_SIDE)})
+                level[target] = finer.data[grid.key({**frame, **band})]
+        finer = Image.on(grid, level)
+        levels.append(level)
+    return image.changed(levels=levels)
