@@ -10,6 +10,6 @@ from .registration import load_transform as load_transform
 from .registration import match_template as match_template
 from .registration import register as register
 from .registration import stabilize as stabilize
+from .training.denoiser.operation import train_denoiser as train_denoiser
 from .vessels import measure_vessels as measure_vessels
 from .vessels import segment_vessels as segment_vessels
-from .training.denoiser.operation import train_denoiser as train_denoiser

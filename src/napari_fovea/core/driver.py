@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise, product
 from math import prod
+from threading import Lock
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -16,7 +17,17 @@ from napari_fovea.core.grid import Grid, Index
 from napari_fovea.core.image import Image
 from napari_fovea.core.memory import require_memory
 from napari_fovea.core.parallel import parallel_map, thread_count
-from napari_fovea.core.pixels import UNSCALED, Floats, Mask, Scale, cast, fill_missing, load, read
+from napari_fovea.core.pixels import (
+    UNSCALED,
+    Floats,
+    Mask,
+    Scale,
+    cast,
+    fill_missing,
+    load,
+    read,
+    with_axes,
+)
 from napari_fovea.core.progress import staged_map
 
 Estimate = TypeVar("Estimate")
@@ -103,21 +114,37 @@ class Plan(Generic[Estimate]):
     tiling: Tiling
     outputs: Sequence[Output]
 
+    @property
+    def frame_axes(self) -> str:
+        """The axes that are looped over."""
+        return "".join(axis for axis in "TCZ" if axis not in self.tiling.space)
+
+    @property
+    def output_grids(self) -> list[Grid]:
+        return [self.grid.with_samples(output.samples) for output in self.outputs]
+
+    def cuts(self) -> list[list[slice]]:
+        """The cores of even tiles, along each axis of the tiling's space."""
+        tiling = self.tiling
+        return list(map(_cut, self.grid.sizes(tiling.space), tiling.side, tiling.halo))
+
+    def block(self, position: dict[str, int], cores: Sequence[slice]) -> Block:
+        """The block that gives these `cores`, one for each axis of space, of one frame."""
+        space, align = self.tiling.space, self.tiling.align
+        window = {
+            axis: slice(
+                max(core.start - halo, 0) // align * align,
+                min(core.stop + halo, self.grid.size(axis)),
+            )
+            for axis, core, halo in zip(space, cores, self.tiling.halo, strict=True)
+        }
+        return Block(position, window, dict(zip(space, cores, strict=True)))
+
     def blocks(self) -> list[Block]:
         """Every block, frame by frame."""
-        space = self.tiling.space
-        cuts = [
-            _cut(length, side, halo, self.tiling.align)
-            for length, side, halo in zip(
-                self.grid.sizes(space), self.tiling.side, self.tiling.halo, strict=True
-            )
-        ]
-        tiles = [
-            [dict(zip(space, region, strict=True)) for region in zip(*tile, strict=True)]
-            for tile in product(*cuts)
-        ]
-        frames = self.grid.positions("".join(axis for axis in "TCZ" if axis not in space))
-        return [Block(position, window, core) for position in frames for window, core in tiles]
+        tiles = list(product(*self.cuts()))
+        frames = self.grid.positions(self.frame_axes)
+        return [self.block(position, cores) for position in frames for cores in tiles]
 
     def compute(self, block: Block) -> list[NDArray[Any]]:
         """The core of `block` for each output, as (samples, *space) in that output's dtype."""
@@ -140,34 +167,47 @@ class Plan(Generic[Estimate]):
         return finished
 
 
+def stored_bytes(grid: Grid, outputs: Sequence[Output]) -> int:
+    """The size of whole results."""
+    return prod(grid.sizes("TCZYX")) * sum(out.samples * out.dtype.itemsize for out in outputs)
+
+
+def working_bytes(grid: Grid, tiling: Tiling) -> int:
+    """What the blocks that are under way need."""
+    spans = zip(grid.sizes(tiling.space), tiling.side, tiling.halo, strict=True)
+    block = prod(min(length, side + 2 * halo) for length, side, halo in spans)
+    return tiling.at_once * block * tiling.working_bytes
+
+
 def require_room(grid: Grid, tiling: Tiling, outputs: Sequence[Output]) -> None:
-    """Refuse results that would not fit. Call this before an estimate that takes long."""
-    stored = sum(output.samples * output.dtype.itemsize for output in outputs)
-    lengths = grid.sizes(tiling.space)
-    block = prod(
-        min(length, side + 2 * halo)
-        for length, side, halo in zip(lengths, tiling.side, tiling.halo, strict=True)
-    )
-    working = tiling.at_once * block * tiling.working_bytes
-    require_memory(stored * prod(grid.sizes("TCZYX")) + working)
+    """Refuse results that would not fit in memory."""
+    require_memory(stored_bytes(grid, outputs) + working_bytes(grid, tiling))
 
 
 def run(plan: Plan[Estimate]) -> list[Image]:
-    """Compute every block of `plan`, and return an image for each output."""
+    """Compute every block of `plan` into memory, and return an image for each output."""
     require_room(plan.grid, plan.tiling, plan.outputs)
-    grids = [plan.grid.with_samples(output.samples) for output in plan.outputs]
     images = [
         Image.on(grid, np.empty(grid.shape, output.dtype))
-        for grid, output in zip(grids, plan.outputs, strict=True)
+        for grid, output in zip(plan.output_grids, plan.outputs, strict=True)
     ]
+    fill(plan, plan.blocks(), images)
+    return images
+
+
+def fill(plan: Plan[Estimate], blocks: Sequence[Block], images: Sequence[Image]) -> None:
+    """Compute `blocks` into `images`, which are NumPy or zarr arrays on the outputs' grids."""
+    writing = Lock()  # Two tiles may share a zarr chunk.
 
     def store(block: Block) -> None:
         for image, pixels in zip(images, plan.compute(block), strict=True):
-            view = load(image, block.index(image, block.core), "S" + plan.tiling.space)
-            view[...] = pixels
+            key = image.grid.key(block.index(image, block.core))
+            kept = [axis for axis, at in zip(image.axes, key, strict=True) if isinstance(at, slice)]
+            target: Any = image.data
+            with writing:
+                target[key] = with_axes(pixels, "S" + plan.tiling.space, kept)
         block.missing = None
 
-    blocks = plan.blocks()
     if plan.tiling.side_by_side:
         # A few tiles a core between progress reports, so that a slow tile idles no core for long.
         size = 4 * plan.tiling.at_once
@@ -175,14 +215,8 @@ def run(plan: Plan[Estimate]) -> list[Image]:
         staged_map(lambda batch: parallel_map(store, batch), batches)
     else:
         staged_map(store, blocks)
-    return images
 
 
-def _cut(length: int, side: int, halo: int, align: int) -> list[tuple[slice, slice]]:
-    """The (window, core) slices of even tiles along one axis."""
+def _cut(length: int, side: int, halo: int) -> list[slice]:
     count = 1 if length <= side + 2 * halo else -(-length // side)
-    bounds = [length * tile // count for tile in range(count + 1)]
-    return [
-        (slice(max(start - halo, 0) // align * align, min(stop + halo, length)), slice(start, stop))
-        for start, stop in pairwise(bounds)
-    ]
+    return [slice(*ends) for ends in pairwise(length * tile // count for tile in range(count + 1))]

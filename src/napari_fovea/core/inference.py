@@ -26,6 +26,7 @@ class Network:
     """A loaded ONNX file. Any number of threads may call it."""
 
     def __init__(self, content: bytes) -> None:
+        self._content = content
         onnxruntime.disable_telemetry_events()
         options = onnxruntime.SessionOptions()
         options.log_severity_level = ERRORS_ONLY
@@ -35,6 +36,9 @@ class Network:
         available = onnxruntime.get_available_providers()
         providers = [provider for provider in LOCAL_PROVIDERS if provider in available]
         self._session = onnxruntime.InferenceSession(content, options, providers)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _from_content, (self._content,)
 
     @property
     def device(self) -> str:
@@ -49,6 +53,11 @@ class Network:
         checkpoint()
         feeds = {name: np.ascontiguousarray(value, np.float32) for name, value in inputs.items()}
         return list(self._session.run(outputs, feeds))
+
+
+@lru_cache(maxsize=4)
+def _from_content(content: bytes) -> Network:
+    return Network(content)
 
 
 def load_network(path: Path) -> Network:

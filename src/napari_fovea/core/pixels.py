@@ -1,7 +1,9 @@
 """Between stored pixels and the float32 that kernels work in: scale, missing data, the cast."""
 
+from collections.abc import Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -13,8 +15,11 @@ from napari_fovea.core.image import Image
 Floats = NDArray[np.float32]
 Mask = NDArray[np.bool_]
 OutputType = Literal["input", "float32"]
+Stored = TypeVar("Stored")
 
 LUMA_WEIGHTS = np.array([0.299, 0.587, 0.114], np.float32)
+# Set inside a dask task, which could wait for ever if it handed work back to its own scheduler.
+on_this_thread = ContextVar("on_this_thread", default=False)
 
 
 @dataclass(frozen=True)
@@ -46,11 +51,21 @@ UNSCALED = Scale()
 def load(image: Image, index: Index, axes: str) -> NDArray[Any]:
     """The stored pixels at `index`, with exactly these `axes`. Other axes must be down to one."""
     key = image.grid.key(index)
-    pixels = np.asarray(image.data[key])
+    pixels = image.data[key]
+    if on_this_thread.get() and hasattr(pixels, "compute"):
+        pixels = pixels.compute(scheduler="synchronous")
     present = [axis for axis, part in zip(image.axes, key, strict=True) if isinstance(part, slice)]
-    lengths = dict(zip(present, pixels.shape, strict=True))
-    order = sorted(range(len(present)), key=lambda place: axes.find(present[place]))
-    return pixels.transpose(order).reshape([lengths.get(axis, 1) for axis in axes])
+    return with_axes(np.asarray(pixels), present, axes)
+
+
+def with_axes(pixels: Stored, present: Sequence[str], axes: Sequence[str]) -> Stored:
+    """NumPy or dask `pixels` with exactly these `axes`. Those that go must have length one."""
+    array: Any = pixels
+    kept = [axis for axis in present if axis in axes]
+    array = array.squeeze(tuple(place for place, axis in enumerate(present) if axis not in axes))
+    array = array.transpose([kept.index(axis) for axis in axes if axis in kept])
+    arranged: Stored = array[tuple(slice(None) if axis in kept else None for axis in axes)]
+    return arranged
 
 
 def read(image: Image, index: Index, space: str = "YX", scale: Scale = UNSCALED) -> Floats:

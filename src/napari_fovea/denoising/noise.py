@@ -15,9 +15,9 @@ WHITE = (0.0, 0.0, 0.0, 0.0)
 # No pixel is taken to have less than this share of the typical variance.
 VARIANCE_FLOOR = 0.02
 FEWEST_PATCHES = 8
-BRIGHTNESS_BINS = 16
-PATCHES_A_BIN = 60
-FLAT_SHARE = 0.3
+BRIGHTNESS_BINS = 10
+PATCHES_A_BIN = 40
+LEAST_GROWTH = 1.5
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ def measure_noise(patches: Floats) -> NoiseModel:
         return NoiseModel.uniform(0.0)
     measurable = variance > VARIANCE_FLOOR * typical
     relative = power[measurable] / variance[measurable, None]
-    strength, correlation = spectrum.fit_noise(spectrum.flat_power(relative))
+    strength, correlation = spectrum.find_noise(relative)
     return NoiseModel(typical**0.5, gain, offset, correlation).times(strength**0.5)
 
 
@@ -84,16 +84,22 @@ def _variance_by_brightness(
     means: NDArray[np.float64], power: NDArray[np.float64]
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """The brightness and the fine-detail variance of the flattest patches in each bin."""
-    coarse, fine = power[:, spectrum.COARSE].mean(1), power[:, spectrum.FINE].mean(1)
-    bins = int(np.clip(len(means) // PATCHES_A_BIN, 1, BRIGHTNESS_BINS))
-    points = []
-    for members in np.array_split(np.argsort(means, kind="stable"), bins):
-        # Chosen by other frequencies than those measured, so that the choice adds no bias.
-        flattest = np.argsort(coarse[members], kind="stable")
-        flat = members[flattest[: max(FEWEST_PATCHES, int(FLAT_SHARE * len(members)))]]
-        points.append((means[flat].mean(), fine[flat].mean()))
+    points = [spectrum.flat_detail(means[members], power[members]) for members in _bins(means)]
     brightness, variance = np.transpose(points)
     return brightness, variance
+
+
+def _bins(means: NDArray[np.float64]) -> list[NDArray[np.intp]]:
+    """Patches grouped by brightness, by rank and by value: a few bright cells get bins too."""
+    order = np.argsort(means, kind="stable")
+    ranked = means[order]
+    steps = np.arange(1, BRIGHTNESS_BINS) / BRIGHTNESS_BINS
+    by_value = np.searchsorted(ranked, ranked[0] + steps**2 * np.ptp(ranked))
+    cuts = [0]
+    for cut in np.union1d(by_value, (steps * len(order)).astype(int)):
+        if min(cut - cuts[-1], len(order) - cut) >= PATCHES_A_BIN:
+            cuts.append(cut)
+    return np.split(order, cuts[1:])
 
 
 def _fit_growth(
@@ -111,5 +117,6 @@ def _fit_growth(
     errors = np.log((variance + tiny) / (expected + tiny))
     costs = (np.log1p((errors / 0.08) ** 2) * np.where(errors < 0, 2, 1)).mean(1)
     # A slope must earn its place, or chance and texture would give white noise one.
-    best = np.argmin(costs + 0.3 * (gains != 0))
+    is_slight = expected.max(1) < LEAST_GROWTH * expected.min(1)
+    best = np.argmin(costs + np.select([gains == 0, is_slight], [0, np.inf], 0.3))
     return float(gains[best]), float(offsets[best])

@@ -10,6 +10,7 @@ from annotated_types import Interval
 from numpy.typing import NDArray
 
 from napari_fovea.core import driver
+from napari_fovea.core.delivery import deliver, require_room
 from napari_fovea.core.image import Image, ImageLike, as_image
 from napari_fovea.core.inference import Network
 from napari_fovea.core.parameters import Display, operation
@@ -77,14 +78,27 @@ def denoise(
     ]
     if edges:
         outputs.append(driver.Output(np.dtype(np.float32)))
-    driver.require_room(source.grid, TILING, outputs)
+    require_room(source.grid, TILING, outputs, [source])
     with stage(0, 0.05):
         channels = staged_map(partial(estimate, sigma=sigma), source.channels())
     work = _Work(source, network, strength, remove_hot_pixels, edges)
     with stage(0.05, 1):
-        clean, *maps = driver.run(driver.Plan(source.grid, channels, work.apply, TILING, outputs))
+        plan = driver.Plan(source.grid, channels, work.apply, TILING, outputs)
+        clean, *maps = deliver(plan, [source])
+    clean = clean.changed(modality=source.modality, details=source.details)
     noise = tuple(channel.in_image_units() for channel in channels)
     return Denoised(clean, maps[0] if edges else None, noise, network.device)
+
+
+def removed_by(result: Denoised, noisy: Image) -> Image:
+    """`noisy` less its denoised self, as float32. It should hold nothing but noise."""
+
+    def subtract(_: None, block: driver.Block) -> list[Floats]:
+        return [block.read(noisy)[0] - block.read(result.image)[0]]
+
+    outputs = [driver.Output(np.dtype(np.float32), noisy.grid.is_colour)]
+    tiling = driver.Tiling("YX", TILING.side, (0, 0))
+    return deliver(driver.Plan(noisy.grid, [None], subtract, tiling, outputs), [noisy])[0]
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,9 @@ from napari_fovea.denoising.spectrum import PATCH_SIDE
 MOST_PATCHES = 8000
 # Colour planes with less than this share of the first plane's detail are rounding error.
 EMPTY_PLANE = 1e-9
+# Of a patch's variance in one pixel, and of its pixels at the lowest or highest value.
+SPIKE_SHARE = 0.3
+CLIPPED_SHARE = 0.1
 
 
 def sample_patches(image: Image, scale: Scale) -> Floats:
@@ -46,9 +49,14 @@ def colour_planes(patches: Floats) -> Floats:
 
 
 def informative(patches: Floats) -> Floats:
-    """Those of one plane's patches that can show noise: neither constant nor saturated."""
+    """Those of one plane's patches that show its noise: not padding, clipping or hot pixels."""
     if not patches.size:
         return patches
-    varied = np.ptp(patches, axis=(1, 2)) > 0
-    saturated = (patches == patches.max()).mean((1, 2)) > 0.1
-    return np.asarray(patches[varied & ~saturated])
+    low, high = patches.min(), patches.max()
+    patches = patches[np.ptp(patches, axis=(1, 2)) > 0]
+    squares = (patches - patches.mean((1, 2), keepdims=True)) ** 2
+    spiked = squares.max((1, 2)) > SPIKE_SHARE * squares.sum((1, 2))
+    clipped = ((patches == low) | (patches == high)).mean((1, 2)) > CLIPPED_SHARE
+    usable = ~(spiked | clipped)
+    # Sparse photon counts look both spiked and clipped, nearly everywhere.
+    return np.asarray(patches[usable]) if usable.sum() > len(patches) / 4 else patches

@@ -42,7 +42,9 @@ def without_local_mean(noise: Floats, counted: Mask) -> Floats:
         gaussian(_block_sums(part), BRIGHTNESS_BLUR) for part in (noise * weight, weight)
     )
     local_mean = (sums / np.maximum(counts, np.float32(1e-3))).repeat(STRIDE, 0).repeat(STRIDE, 1)
-    smooth = gaussian(local_mean, STRIDE / 2)[: noise.shape[0], : noise.shape[1]]
+    smooth = gaussian(np.asarray(local_mean, np.float32), STRIDE / 2)[
+        : noise.shape[0], : noise.shape[1]
+    ]
     return (noise - smooth) * weight
 
 

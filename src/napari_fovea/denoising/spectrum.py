@@ -6,6 +6,7 @@ by the detector or the reconstruction, so its power levels off.
 
 from functools import cache
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +23,8 @@ DOWN, ACROSS = np.indices((PATCH_SIDE, PATCH_SIDE)).reshape(2, -1)[:, 1:]
 RADIUS = np.hypot(DOWN, ACROSS) / PATCH_SIDE
 COARSE = RADIUS < 0.4
 FINE = ~COARSE
+FINEST = RADIUS >= 0.8
+HALF = (DOWN + ACROSS // 2) % 2 == 0
 FLAT_SHARE = 0.15
 FEWEST_FLAT = 40
 BLUR_WIDTHS = (0.0, 0.4, 0.5, 0.6, 0.72, 0.87, 1.05, 1.3)
@@ -29,6 +32,17 @@ SCENE_EXPONENTS = (0.7, 1.2, 1.9)
 SCENE_BLURS = (0.0, 0.6, 1.2)
 CORRELATION_LAGS = (1, 0, 2, 0), (0, 1, 0, 2)
 FAINTEST_CORRELATION = 0.08
+# The fit gives some of correlated noise's low frequencies to the scene, and leaving noise in costs
+# far more than taking a little too much.
+CORRELATED_MARGIN = 0.3
+TEXTURE_UNEVENNESS = 0.3
+TEXTURE_RISE = 2.4
+
+
+class _Fit(NamedTuple):
+    misfit: float
+    variance: float
+    correlation: tuple[float, ...]
 
 
 def patch_power(patches: Floats) -> Doubles:
@@ -38,39 +52,69 @@ def patch_power(patches: Floats) -> Doubles:
     return power
 
 
-def flat_power(power: Doubles) -> Doubles:
+def find_noise(power: Doubles) -> tuple[float, tuple[float, ...]]:
+    """The variance and the correlations of the noise in patches of this `power`."""
+    flat = _flat_power(power)
+    flat += 1e-9 * flat.mean()
+    white, *others = (_fit(flat, *shape) for shape in _noise_shapes())
+    rise = flat[RADIUS < 0.15].mean() / flat[(RADIUS > 0.15) & (RADIUS < 0.3)].mean()
+    if rise > TEXTURE_RISE and _unevenness(power, flat, FINE & ~FINEST) > TEXTURE_UNEVENNESS:
+        # Even the flattest patches are texture. Only what the smoothest of them allow is noise.
+        excess = max(_unevenness(power, flat, FINEST) - TEXTURE_UNEVENNESS / 2, 0)
+        return white.variance * float(np.exp(-3 * excess)), white.correlation
+    best = min(others)
+    is_clear = best.misfit < 0.8 * white.misfit and max(best.correlation) > FAINTEST_CORRELATION
+    fit = best if is_clear else white
+    return fit.variance * (1 + CORRELATED_MARGIN * max(fit.correlation)), fit.correlation
+
+
+def flat_detail(means: Doubles, power: Doubles) -> Doubles:
+    """The mean brightness of the flattest patches, and a measure of their fine detail's power."""
+    halves = []
+    for measured in (HALF, ~HALF):
+        # Squared again, so that the few strong frequencies of a fine pattern count as rough.
+        roughness = (power[:, ~measured] ** 2).sum(1)
+        flat = np.argsort(roughness, kind="stable")[: round(2 * FLAT_SHARE * len(power))]
+        halves.append((means[flat].mean(), np.sqrt(power[flat][:, FINE & measured]).mean() ** 2))
+    return np.asarray(np.mean(halves, 0))
+
+
+def _flat_power(power: Doubles) -> Doubles:
     """The mean power of the flattest patches.
 
     Each half of the frequencies picks the patches for the other, since picking by the measured
     coefficients themselves would favour patches whose noise happens to be weak.
     """
-    count = max(FEWEST_FLAT, int(FLAT_SHARE * len(power)))
-    half = (DOWN + ACROSS // 2) % 2 == 0
     result = np.empty(power.shape[1])
-    for measured in (half, ~half):
-        roughness = power[:, COARSE & ~measured].sum(1)
-        flattest = np.argsort(roughness, kind="stable")[:count]
-        result[measured] = power[flattest][:, measured].mean(0)
+    for measured in (HALF, ~HALF):
+        result[measured] = _flattest(power, COARSE & ~measured, FLAT_SHARE)[:, measured].mean(0)
     return result
 
 
-def fit_noise(power: Doubles) -> tuple[float, tuple[float, ...]]:
-    """The variance and the correlations of the noise that, with some scene, best gives `power`."""
-    power = power + 1e-9 * power.mean()
-    scenes, shapes = _scene_spectra(), _noise_shapes()
-    white_power, white_covariance = shapes[0]
-    fits = []
-    for shape_power, covariance in shapes:
-        basis = np.column_stack([white_power, shape_power, scenes])
-        weights, misfit = optimize.nnls(basis / power[:, None], np.ones(len(power)))
-        weights, _ = optimize.nnls(basis / (basis @ weights)[:, None], power / (basis @ weights))
-        variance = float(weights[:2].sum())
-        lagged = weights[0] * white_covariance + weights[1] * covariance
-        fits.append((misfit, variance, tuple((lagged / (variance or 1)).tolist())))
-    best = min(fits)
-    if best[0] > 0.8 * fits[0][0] or max(best[2]) < FAINTEST_CORRELATION:
-        best = fits[0]
-    return best[1:]
+def _flattest(power: Doubles, judged_by: NDArray[np.bool_], share: float) -> Doubles:
+    order = np.argsort(power[:, judged_by].sum(1), kind="stable")
+    return power[order[: max(FEWEST_FLAT, int(share * len(power)))]]
+
+
+def _unevenness(power: Doubles, flat: Doubles, band: NDArray[np.bool_]) -> float:
+    """How far `band` differs between flat patches beyond chance, as texture makes it."""
+    relative = _flattest(power, COARSE, 2 * FLAT_SHARE) / flat
+    first, second = (np.log(relative[:, band & half].mean(1) + 1e-3) for half in (HALF, ~HALF))
+    return float(np.sqrt(max(np.mean((first - first.mean()) * second), 0)))
+
+
+def _fit(flat: Doubles, shape_power: Doubles, shape_correlation: Doubles) -> _Fit:
+    """The mix of white noise, noise of this shape and any scenes that best gives `flat`."""
+    basis = np.column_stack([np.ones_like(flat), shape_power, _scene_spectra()])
+    # Errors count relative to the power, except where there is next to none to remove.
+    floor = 0.1 * flat[FINE].mean()
+    size = flat + floor
+    for _ in range(2):  # The measured power favours its own low values, so go again by the fit.
+        weights, misfit = optimize.nnls(basis / size[:, None], flat / size)
+        size = basis @ weights + floor
+    variance = float(weights[:2].sum())
+    correlation = (weights[1] / (variance or 1) * shape_correlation).round(4) + 0.0
+    return _Fit(misfit, variance, tuple(correlation.tolist()))
 
 
 def _expected_power(covariance: Doubles) -> Doubles:
@@ -112,6 +156,13 @@ def _noise_shapes() -> list[tuple[Doubles, Doubles]]:
     # Filtered back-projection, in CT, also hollows out the low frequencies.
     hollows = [1 - 0.9 * blurred((width, width)) for width in (1.5, 2.5)]
     spectra += [hollow * blurred((width, width)) for hollow in hollows for width in BLUR_WIDTHS[2:]]
+    # Demosaicing and resampling cut the highest frequencies off sharply.
+    frequency = np.hypot(fft.fftfreq(side)[:, None], fft.rfftfreq(side))
+    spectra += [
+        blurred((width, width)) / (1 + (frequency / cutoff) ** 12)
+        for width in (0.0, 0.45, 0.6)
+        for cutoff in (0.22, 0.28, 0.34, 0.42)
+    ]
     covariances = [fft.irfft2(power)[:PATCH_SIDE, :PATCH_SIDE] for power in spectra]
     units = [covariance / covariance[0, 0] for covariance in covariances]
     return [(_expected_power(unit), unit[CORRELATION_LAGS]) for unit in units]

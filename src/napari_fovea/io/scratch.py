@@ -29,7 +29,8 @@ class Spilling:
     """A delivery that keeps results in memory up to `most_bytes`, and beyond that on disk.
 
     On disk, the frame that `first` picks on the results' grid is computed before the others, and
-    `show` then gets the main result. With `pyramids`, a huge plane goes to disk whatever its size, with its levels.
+    `show` then gets the main result. With `pyramids`, a huge plane goes to disk whatever its size,
+    with its levels.
     """
 
     most_bytes: float

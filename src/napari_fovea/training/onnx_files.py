@@ -47,3 +47,14 @@ def load_weights(network: nn.Module, path: Path) -> None:
     }
     names = [name for name in network.state_dict() if not name.endswith("num_batches_tracked")]
     network.load_state_dict(network.state_dict() | {name: stored[name] for name in names})
+
+
+def with_weights(path: Path, network: nn.Module) -> bytes:
+    """The content of the file `path`, with the weights of `network` in place of its own."""
+    model, weights = onnx.load(path, load_external_data=False), network.state_dict()
+    for tensor in model.graph.initializer:
+        if tensor.name in weights:
+            tensor.CopyFrom(
+                numpy_helper.from_array(weights[tensor.name].cpu().numpy(), tensor.name)
+            )
+    return bytes(model.SerializeToString())

@@ -1,19 +1,16 @@
 """The Denoise widget."""
 
 from functools import partial
-from math import prod
 from typing import Any
 
 import napari
-import numpy as np
 
-from napari_fovea.core.image import Image
-from napari_fovea.core.memory import require_memory
 from napari_fovea.core.progress import staged_map
-from napari_fovea.denoising import Denoised, NoiseModel, denoise
+from napari_fovea.denoising import Denoised, NoiseModel, denoise, removed_by
 from napari_fovea.widgets.job import Work
 from napari_fovea.widgets.panel import Panel
 from napari_fovea.widgets.pickers import LayersPicker
+from napari_fovea.widgets.preview import Preview, Previewed
 from napari_fovea.widgets.results import NewLayer, Outcome, image_layer, made_by
 from napari_fovea.widgets.sources import Source
 
@@ -30,6 +27,20 @@ class DenoisePanel(Panel):
         self.add_edges = self.settings.add_switch(
             "Add the edge map", "A layer of each pixel's chance of lying on an edge.", advanced=True
         )
+        self.preview = Preview(self, self.previewed)
+
+    def previewed(self) -> list[Previewed]:
+        settings = self.settings.values()
+        return [
+            Previewed(
+                source,
+                partial(denoise, source.image, **settings, edges=False),
+                partial(
+                    image_layer, on=source, name=f"{source.name} preview", record={}, **source.look
+                ),
+            )
+            for source in self.sources(self.images)
+        ]
 
     def prepare(self) -> Work:
         settings = self.settings.values() | {"edges": self.add_edges.value}
@@ -56,9 +67,7 @@ def _denoise(sources: list[Source], settings: dict[str, Any], add_removed: bool)
 
 
 def _removed_layer(source: Source, result: Denoised, record: dict[str, Any]) -> NewLayer:
-    require_memory((4 + source.image.dtype.itemsize) * prod(source.image.shape))
-    before, after = (image.select({"S": slice(3)}) for image in (source.image, result.image))
-    removed = Image.on(after.grid, np.subtract(before, after, dtype=np.float32))
+    removed = removed_by(result, source.image)
     reach = 3 * max(model.sigma for model in result.noise) or 1
     name = f"{source.name} removed"
     return image_layer(removed, source, name, record, contrast_limits=(-reach, reach))

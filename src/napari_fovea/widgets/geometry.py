@@ -83,7 +83,7 @@ def describe(grid: Grid) -> Correction:
 
 
 def unit_name(unit: pint.Unit) -> str:
-    return PIXEL if str(unit) in (PIXEL, "dimensionless") else f"{unit:~P}"
+    return {PIXEL: PIXEL, "dimensionless": PIXEL, "micron": "µm"}.get(f"{unit:D}", f"{unit:~P}")
 
 
 def _guess_axes(layer: Layer, shape: tuple[int, ...], stack: str) -> str:

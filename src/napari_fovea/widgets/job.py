@@ -5,6 +5,8 @@ from collections.abc import Callable
 
 from napari.qt.threading import create_worker
 
+from napari_fovea.core import driver
+from napari_fovea.core.delivery import Delivery, delivered_by
 from napari_fovea.core.errors import Cancelled, InputError
 from napari_fovea.core.progress import Monitor, monitored
 from napari_fovea.widgets.results import Outcome
@@ -17,10 +19,10 @@ log = logging.getLogger(__name__)
 class Job:
     """Starts `work` at once. The panel polls it, so no signal can reach a panel that is gone."""
 
-    def __init__(self, work: Work) -> None:
+    def __init__(self, work: Work, delivery: Delivery = driver.run) -> None:
         self.monitor = Monitor()
         # napari keeps finished workers alive, so the worker must not keep the images.
-        self._pending = [work]
+        self._pending = [(work, delivery)]
         self._finished: list[Outcome | str] = []
         create_worker(self._execute).start()
 
@@ -35,8 +37,9 @@ class Job:
     def _execute(self) -> None:
         result: Outcome | str
         try:
-            with monitored(self.monitor):
-                result = self._pending.pop()()
+            work, delivery = self._pending.pop()
+            with monitored(self.monitor), delivered_by(delivery):
+                result = work()
         except Cancelled:
             return
         except Exception as error:

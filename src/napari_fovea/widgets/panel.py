@@ -18,12 +18,15 @@ from qtpy.QtWidgets import (
 )
 
 from napari_fovea.core.errors import InputError
+from napari_fovea.widgets.early_look import EarlyLook
+from napari_fovea.widgets.geometry import layer_matrix
 from napari_fovea.widgets.geometry_table import GeometryTable
 from napari_fovea.widgets.job import Job, Work, explain
 from napari_fovea.widgets.pickers import Picker
 from napari_fovea.widgets.results import Outcome
 from napari_fovea.widgets.settings import Settings, form_layout
 from napari_fovea.widgets.sources import Source
+from napari_fovea.widgets.view import TemporaryLayers, View, is_temporary
 
 POLL_MILLISECONDS = 40
 DOCK_SIZE = 330, 600
@@ -54,6 +57,7 @@ class Panel(QScrollArea):
         self.run_button, self.cancel_button = QPushButton("Run"), QPushButton("Cancel")
         self.progress, self.message = QProgressBar(), QLabel()
         self._job: Job | None = None
+        self._temporary = TemporaryLayers(viewer)
         self._poll_timer = QTimer(self, interval=POLL_MILLISECONDS)
         self._lay_out()
         self._connect()
@@ -67,6 +71,9 @@ class Panel(QScrollArea):
     def show_outcome(self, outcome: Outcome, layers: list[Layer]) -> None:
         """Called once the `layers` are added, for a widget that shows more than a message."""
 
+    def show_progress(self) -> None:
+        """Called many times a second during a run, and when it starts and ends."""
+
     def sources(self, picker: Picker) -> list[Source]:
         """The Image or Labels layers that `picker` has chosen: at least one."""
         if not picker.layers:
@@ -76,6 +83,24 @@ class Panel(QScrollArea):
 
     def source(self, picker: Picker) -> Source:
         return self.sources(picker)[0]
+
+    def state(self) -> list[object]:
+        """Differs whenever Run would be given something else."""
+        layers = [layer for picker in self.pickers for layer in picker.layers]
+        looks = [
+            (layer.colormap.name, list(layer.contrast_limits))
+            for layer in layers
+            if isinstance(layer, Image)
+        ]
+        places = [layer_matrix(layer).tolist() for layer in layers]
+        corrections = list(map(self.geometry_table.correction, layers))
+        return [
+            [id(layer.data) for layer in layers],
+            looks,
+            places,
+            corrections,
+            self.settings.state(),
+        ]
 
     def say(self, text: str, trouble: bool = False) -> None:
         self.message.setText(text)
@@ -101,8 +126,9 @@ class Panel(QScrollArea):
     def start(self, work: Work) -> None:
         """Do `work` in a worker, in place of any that is under way."""
         self._end_job()
-        self._job = Job(work)
-        self._home = self._whereabouts()
+        self._early = EarlyLook(View.of(self.viewer), self._first_source())
+        self._job = Job(work, self._early.delivery())
+        self._home = self.whereabouts()
         # Not a method of the panel: that may be gone by then, and the worker must still stop.
         self._stop_worker = lambda *_, job=self._job: job.cancel()
         self.destroyed.connect(self._stop_worker)
@@ -115,6 +141,13 @@ class Panel(QScrollArea):
 
     def sizeHint(self) -> QSize:  # noqa: N802
         return QSize(*DOCK_SIZE)
+
+    def _first_source(self) -> Source | None:
+        for picker in self.pickers:
+            for layer in picker.layers:
+                if isinstance(layer, Image):
+                    return Source.of(layer, self.geometry_table.correction(layer), picker.stack)
+        return None
 
     def _lay_out(self) -> None:
         for picker in self.pickers:
@@ -157,7 +190,7 @@ class Panel(QScrollArea):
             for event in LAYER_EVENTS:
                 getattr(layer.events, event).connect(self._offer_layers)
         for picker in self.pickers:
-            picker.offer(self.viewer.layers)
+            picker.offer([layer for layer in self.viewer.layers if not is_temporary(layer)])
 
     def _start_with_selection(self) -> None:
         layers = self.viewer.layers
@@ -179,8 +212,9 @@ class Panel(QScrollArea):
         self.cancel_button.setVisible(running)
         self.progress.setValue(0)
         (self._poll_timer.start if running else self._poll_timer.stop)()
+        self.show_progress()
 
-    def _whereabouts(self) -> tuple[bool, bool]:
+    def whereabouts(self) -> tuple[bool, bool]:
         """Changes when the panel or its viewer is closed, but not when a tab hides it."""
         top: QWidget = self
         while top.parentWidget() is not None:
@@ -189,9 +223,12 @@ class Panel(QScrollArea):
 
     def _poll(self) -> None:
         assert self._job is not None
-        if self._whereabouts() != self._home:
+        if self.whereabouts() != self._home:
             return self.cancel()
         self.progress.setValue(int(100 * self._job.monitor.done))
+        self.show_progress()
+        if early := self._early.take():
+            self._temporary.show(early)
         result = self._job.take()
         if result is None:
             return None
@@ -212,6 +249,8 @@ class Panel(QScrollArea):
         if self._job is not None:
             self._job.cancel()
             self._job = None
+            del self._early
+            self._temporary.clear()
             self.destroyed.disconnect(self._stop_worker)
             QApplication.instance().aboutToQuit.disconnect(self._stop_worker)
             self._show_running(False)

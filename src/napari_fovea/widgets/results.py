@@ -4,12 +4,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
+import dask.array
 import numpy as np
 
 from napari_fovea.core.grid import Grid
 from napari_fovea.core.image import Image
-from napari_fovea.core.pixels import load
 from napari_fovea.core.sampling import value_range
+from napari_fovea.io.slabs import arranged
 from napari_fovea.widgets import provenance
 from napari_fovea.widgets.geometry import describe
 from napari_fovea.widgets.sources import Source
@@ -68,11 +69,11 @@ def labels_layer(
     result: Image, on: Source, name: str, record: Mapping[str, Any], **look: Any
 ) -> NewLayer:
     """`result`, of whole numbers or flags, as a Labels layer."""
-    if result.dtype == bool:
-        result = Image.on(result.grid, np.asarray(result).view(np.uint8))
     data, options = _placed(result, on, record)
-    if not data.flags.writeable:  # Repeated along an axis, which the brush cannot paint on.
-        data = data.copy()
+    if isinstance(data, np.ndarray):
+        data = data.view(np.uint8) if data.dtype == bool else data
+        if not data.flags.writeable:  # Repeated along an axis, which the brush cannot paint on.
+            data = data.copy()
     return NewLayer(data, options | {"name": name, **look}, "labels")
 
 
@@ -94,18 +95,32 @@ def _placed(result: Image, on: Source, record: Mapping[str, Any]) -> tuple[Any, 
     extra = "".join(axis for axis in present if axis not in own)
     axes = extra + (own if extra else shared)
     colour = "S" if result.grid.is_colour else ""
-    data = load(result, {}, axes + colour)
-    repeated = "".join(axis for axis in axes if result.grid.size(axis) == 1 < on.grid.size(axis))
-    if repeated:
-        shape = [
-            (on.grid if axis in repeated else result.grid).size(axis) for axis in axes + colour
-        ]
-        data = np.broadcast_to(data, shape)
+    repeated = "".join(
+        axis
+        for axis in axes
+        if result.grid.size(axis) == 1 < on.grid.size(axis)
+        and (axis not in present or on.image.grid.size(axis) == 1)
+    )
+    lined_up = arranged(result, axes + colour)
+    levels: list[Any] = [lined_up.data, *lined_up.levels]
+    for place, axis in enumerate(axes):
+        if axis in repeated:
+            levels = [_repeated(level, place, on.grid.size(axis)) for level in levels]
     placement = _placement(result.grid.reordered(axes), on, borrowed=set(axes) - set(present))
     notes = {"axes": axes, "repeated_axes": repeated}
     if np.allclose(placement["scale"][-2:], on.placement["scale"][-2:]) and axes[-2:] == own[-2:]:
         notes |= _inherited(on, axes)
-    return data, placement | {"metadata": {provenance.KEY: {**record, **notes}}}
+    known = {"modality": result.modality, "intensity_unit": result.details.intensity_unit}
+    metadata = {key: value for key, value in known.items() if value}
+    options = placement | {"metadata": {provenance.KEY: {**record, **notes}, **metadata}}
+    return (levels, options | {"multiscale": True}) if lined_up.levels else (levels[0], options)
+
+
+def _repeated(data: Any, place: int, length: int) -> Any:
+    shape = (*data.shape[:place], length, *data.shape[place + 1 :])
+    return np.broadcast_to(
+        data if isinstance(data, np.ndarray) else dask.array.asarray(data), shape
+    )
 
 
 def _inherited(on: Source, axes: str) -> dict[str, Any]:

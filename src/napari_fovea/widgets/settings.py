@@ -82,6 +82,13 @@ class Settings(QWidget):
             if self._applies(record)
         }
 
+    def state(self) -> list[object]:
+        """What the controls hold, valid or not."""
+        return [
+            [end.value for end in control] if self._records[name].kind == "pair" else control.value
+            for name, control in self._controls.items()
+        ]
+
     def _applies(self, record: Parameter) -> bool:
         if record.display.only_with is None:
             return True

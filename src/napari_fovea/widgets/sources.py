@@ -115,4 +115,4 @@ def _mapped(matrix: NDArray[np.floating], points: ArrayLike) -> NDArray[np.float
     given = np.asarray(points, np.float64)
     count = min(given.shape[-1], len(matrix) - 1)
     tail = matrix[-count - 1 :, -count - 1 :]
-    return given[..., -count:] @ tail[:-1, :-1].T + tail[:-1, -1]
+    return np.asarray(given[..., -count:] @ tail[:-1, :-1].T + tail[:-1, -1])

@@ -14,11 +14,15 @@ EDGE_SLOPE = 0.2
 EDGE_WEIGHT = 0.3
 
 
-def total_loss(network: Denoiser, batch: Batch) -> Tensor:
-    """The reconstruction loss plus the weighted edge loss."""
+def total_loss(network: Denoiser, batch: Batch, is_clean: bool = True) -> Tensor:
+    """The reconstruction loss plus the weighted edge loss.
+
+    A target that is noisy itself teaches the same denoising, but cannot say where edges are.
+    """
     noise, edge_logits = network(batch.noisy, batch.noise_level, batch.correlation)
     reconstruction = reconstruction_loss(batch.noisy - noise, batch.clean, batch.noise_level)
-    labels = edge_labels(batch.clean, batch.noise_level)
+    scene = batch.clean if is_clean else (batch.noisy - noise).detach()
+    labels = edge_labels(scene, batch.noise_level)
     return reconstruction + EDGE_WEIGHT * edge_loss(edge_logits, labels)
 
 
@@ -39,7 +43,7 @@ def edge_labels(clean: Tensor, noise_level: Tensor) -> Tensor:
     """Ones where the clean image's slope peaks across an edge that stands out from the noise."""
     smooth = torch.tensor([1.0, 4, 6, 4, 1]) / 16
     slope = torch.tensor([-1.0, -2, 0, 2, 1]) / 8
-    kernels = torch.stack([slope.outer(smooth), smooth.outer(slope)])[:, None]
+    kernels = torch.stack([slope.outer(smooth), smooth.outer(slope)])[:, None].to(clean)
     gradient = functional.conv2d(functional.pad(clean, (3, 3, 3, 3), mode="replicate"), kernels)
     padded = gradient.square().sum(1, keepdim=True).sqrt()
     strength = padded[..., 1:-1, 1:-1]

@@ -90,6 +90,9 @@ def _correlated_field(rng: np.random.Generator) -> tuple[Plane, Plane]:
         return np.abs(np.fft.rfft2(ndi.gaussian_filter(impulse, blur, mode="wrap"))) ** 2
 
     spectrum = power(widths)
+    if rng.random() < 0.35:  # Demosaicing and resampling cut the highest frequencies off sharply.
+        frequency = np.hypot(np.fft.fftfreq(SIDE)[:, None], np.fft.rfftfreq(SIDE))
+        spectrum = power(widths / 2) / (1 + (frequency / rng.uniform(0.2, 0.45)) ** 12)
     if rng.random() < 0.25:  # Filtered back-projection and sharpening hollow out low frequencies.
         spectrum *= 1 - rng.uniform(0.5, 0.95) * power(np.full(2, rng.uniform(0.8, 2.5)))
     spectrum += spectrum.mean() * (rng.uniform(0, 1.2) if rng.random() < 0.5 else 0.005)

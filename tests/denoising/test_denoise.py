@@ -1,0 +1,113 @@
+import dask.array as da
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import ndimage as ndi
+from skimage import data, feature
+
+import napari_fovea as fovea
+from napari_fovea.denoising import residual
+
+CLEAN = data.camera()[64:192, 160:288].astype(float)
+
+
+def error(image, clean=CLEAN):
+    return np.sqrt(np.mean((np.asarray(image) - clean) ** 2))
+
+
+@pytest.fixture
+def noisy(rng):
+    return CLEAN + rng.normal(0, 20, CLEAN.shape)
+
+
+@pytest.mark.parametrize("sigma", [20, None])
+def test_it_beats_the_best_blur(noisy, sigma):
+    best_blur = min(error(ndi.gaussian_filter(noisy, width)) for width in (0.6, 0.8, 1, 1.3))
+    result = fovea.denoise(noisy, sigma)
+    assert result.image.dtype == np.float32
+    assert error(result.image) < 0.75 * best_blur
+
+
+def test_edges_are_found_through_the_noise(noisy):
+    edges = np.asarray(fovea.denoise(noisy).edges)
+    true_edges = feature.canny(CLEAN, 1.5, 30, 60)
+    assert edges[true_edges].mean() > 0.7
+    assert edges[ndi.distance_transform_edt(~true_edges) > 4].mean() < 0.2
+
+
+def test_strength_scales_what_is_removed(noisy):
+    removed = [error(fovea.denoise(noisy, strength=value).image, noisy) for value in (0, 0.5, 1, 2)]
+    assert removed[0] < 1e-4
+    assert removed == sorted(set(removed))
+
+
+def test_gain_offset_and_container_change_nothing(noisy):
+    expected = np.asarray(fovea.denoise(noisy).image)
+    stored = da.from_array(noisy * 1e-9 + 5e-6, chunks=50)
+    result = np.asarray(fovea.denoise(stored).image, float)
+    np.testing.assert_allclose((result - 5e-6) * 1e9, expected, atol=0.02)
+
+
+def test_colour_gains_more_than_its_planes_alone_and_keeps_alpha(rng):
+    clean = data.astronaut()[64:192, 160:288].astype(float)
+    noisy = clean + rng.normal(0, 20, clean.shape)
+    alpha = rng.integers(256, size=(128, 128, 1))
+    result = np.asarray(fovea.denoise(np.dstack([noisy, alpha])).image)
+    apart = fovea.denoise(fovea.Image(noisy, "YXC")).image
+    assert error(result[..., :3], clean) < 0.95 * error(apart, clean)
+    np.testing.assert_array_equal(result[..., 3:], alpha)
+
+
+@pytest.mark.parametrize("tint", [(1, 1, 1), (0, 1, 0)])
+@pytest.mark.parametrize("sigma", [20, None])
+def test_grey_stored_as_rgb_gives_the_grey_result(noisy, tint, sigma):
+    result = fovea.denoise(noisy[..., None] * tint, sigma).image
+    expected = np.asarray(fovea.denoise(noisy, sigma).image)[..., None] * tint
+    np.testing.assert_allclose(result, expected, atol=0.5)
+
+
+def test_frames_share_a_model_and_channels_do_not(rng):
+    noise = rng.normal(size=(2, 2, *CLEAN.shape)) * np.reshape([8, 30], (2, 1, 1))
+    movie = CLEAN + noise
+    movie[1] = movie[0]
+    result = fovea.denoise(fovea.Image(movie, "TCYX"), edges=False)
+    assert [model.sigma for model in result.noise] == pytest.approx([8, 30], rel=0.15)
+    np.testing.assert_array_equal(*np.asarray(result.image))
+    assert result.edges is None
+
+
+def test_missing_pixels_stay_missing_and_do_not_spread(noisy):
+    noisy[40:60, 50:54] = np.nan
+    result = np.asarray(fovea.denoise(noisy).image)
+    np.testing.assert_array_equal(np.isnan(result), np.isnan(noisy))
+    assert np.nanstd(result - CLEAN) < 10
+
+
+def test_a_constant_image_comes_back_as_it_was():
+    result = fovea.denoise(np.full((32, 32), 7, np.uint8), output_type="input")
+    np.testing.assert_array_equal(result.image, np.full((32, 32), 7, np.uint8), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"), [(b"\x80\x04pickle", "not a usable"), (None, "Cannot")]
+)
+def test_a_bad_model_file_is_named(noisy, tmp_path, content, cause):
+    path = tmp_path / "mine.onnx"
+    if content:
+        path.write_bytes(content)
+    with pytest.raises(fovea.InputError, match=cause):
+        fovea.denoise(noisy, model=path)
+
+
+@given(st.integers(0, 1000), st.integers(2, 20), st.integers(2, 20))
+def test_hot_pixels_match_a_plain_reference(seed, rows, columns):
+    plane = np.random.default_rng(seed).standard_cauchy((rows, columns)).astype(np.float32)
+    ring = np.arange(9).reshape(3, 3) != 4
+    low, high, mean = (
+        ndi.generic_filter(plane, summary, footprint=ring, mode="mirror")
+        for summary in (np.min, np.max, np.mean)
+    )
+    is_hot = plane - high > np.maximum(residual.HOT_HEIGHT, residual.HOT_ISOLATION * (high - low))
+    found = residual.hot_pixels(plane, np.ones_like(plane))
+    np.testing.assert_allclose(found, np.where(is_hot, plane - mean, 0), rtol=1e-5)

@@ -1,0 +1,73 @@
+import numpy as np
+import pytest
+from skimage import data
+
+import napari_fovea as fovea
+from napari_fovea.widgets import train_denoiser
+
+SCENE = data.camera()[:128, 128:256]
+
+
+@pytest.fixture
+def noisy(rng):
+    counts = rng.poisson(SCENE / 4).astype(np.uint16)
+    counts[20, 20] = 5000
+    return counts
+
+
+def test_untouched_it_gives_the_functions_defaults(viewer, open_panel, press_run, noisy):
+    panel = open_panel("Denoise", viewer.add_image(noisy))
+    (result,) = press_run(panel)
+    np.testing.assert_array_equal(result.data, fovea.denoise(noisy).image, strict=True)
+    assert "noise σ" in panel.message.text()
+    assert "Ran on the" in panel.message.text()
+
+
+def test_every_setting_changes_something(viewer, open_panel, press_run, noisy):
+    panel = open_panel("Denoise", viewer.add_image(noisy))
+    (before,) = press_run(panel)
+    changes = {"sigma": "3", "strength": 1.5, "remove_hot_pixels": True, "output_type": "input"}
+    assert {*changes, "model"} == set(panel.settings.values())  # A model is tried below.
+    for name, value in changes.items():
+        panel.settings[name].value = value
+        (after,) = press_run(panel)
+        assert not np.array_equal(after.data, before.data), name
+        before = after
+
+
+def test_channel_layers_each_get_their_result_and_the_extras(viewer, open_panel, press_run, noisy):
+    channels = viewer.add_image(np.array([noisy, noisy.T]), channel_axis=0, name=["a", "b"])
+    panel = open_panel("Denoise", *channels)
+    panel.add_removed.value = panel.add_edges.value = True
+    added = {layer.name: layer for layer in press_run(panel)}
+    assert list(added)[:4] == ["a denoised", "b denoised", "a removed", "a edges"]
+    assert added["b denoised"].colormap.name == channels[1].colormap.name
+    np.testing.assert_allclose(added["a denoised"].data + added["a removed"].data, noisy, atol=1e-3)
+
+
+def test_a_job_too_large_for_memory_and_disk_is_refused(viewer, open_panel, press_run):
+    huge = np.broadcast_to(SCENE, (100_000, 10_000, *SCENE.shape))
+    panel = open_panel("Denoise", viewer.add_image(huge))
+    assert not press_run(panel)
+    assert "GB" in panel.message.text()
+
+
+def test_a_model_trained_stopped_and_saved_works_in_denoise(
+    viewer, open_panel, press_run, qtbot, rng, tmp_path, monkeypatch
+):
+    frames = SCENE + rng.normal(0, 5, (12, 128, 128)) + rng.normal(0, 15, (12, 128, 1))
+    movie = viewer.add_image(frames)
+    panel = open_panel("Train Denoiser", movie)
+    panel.run_button.click()
+    qtbot.waitUntil(panel.plot.isVisible, timeout=600_000)
+    panel.stop_button.click()
+    qtbot.waitUntil(lambda: not panel.is_running, timeout=600_000)
+    assert "dB better" in panel.message.text()
+    monkeypatch.setattr(train_denoiser, "ask_where_to_save", lambda *_: tmp_path / "mine.onnx")
+    panel.save_button.click()
+
+    denoise = open_panel("Denoise", movie)
+    (shipped,) = press_run(denoise)
+    denoise.settings["model"].value = tmp_path / "mine.onnx"
+    (mine,) = press_run(denoise)
+    assert np.std(mine.data - SCENE) < np.std(shipped.data - SCENE)
