@@ -1,0 +1,1 @@
+"""Training the vessel networks: for fundus photographs, microscope images and volumes."""

@@ -1,0 +1,174 @@
+"""Phase congruency and the hat transforms: steps 2 to 4 of Tan, Cao and Huang."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import fft
+from scipy import ndimage as ndi
+
+from napari_fovea.core.parallel import kernel, parallel_map
+from napari_fovea.core.pixels import Floats, Mask
+from napari_fovea.core.progress import checkpoint
+from napari_fovea.vessels.contrast import SMALLEST_DEVIATION, local_mean
+from napari_fovea.vessels.field import shrunk
+from napari_fovea.vessels.resampling import resize, zoomed
+from napari_fovea.vessels.scene import Scene
+
+Complexes = NDArray[np.complex64]
+
+SIGMA_OVER_FREQUENCY = 0.55
+NOISE_DEVIATIONS = 2.0
+SPREAD_CUT_OFF, SPREAD_GAIN = 0.5, 10.0
+DIMMEST_LIGHT = 0.05
+# In working pixels.
+BACKGROUND_WINDOW = 42
+BACKGROUND_ZOOM = 1 / 6
+# A wider bottom-hat would deepen the bright reflex along large vessels, and split them.
+HAT_WINDOW, LITERAL_HAT_WINDOW = 3, 15
+LITERAL_RIM = 10
+PADDING = 16
+
+
+@dataclass(frozen=True)
+class Congruency:
+    """A log-Gabor bank, and how its responses combine.
+
+    With `bright_lines` only the phase at the middle of a bright line counts, in the strongest
+    orientation. Otherwise any agreeing phase does, summed over orientations.
+    """
+
+    wavelengths: tuple[float, ...]
+    orientations: int
+    epsilon: float
+    bright_lines: bool
+
+
+TUNED = Congruency((8.0, 16.0, 32.0), 8, epsilon=10.0, bright_lines=True)
+LITERAL = Congruency((3.0, 6.3, 13.2, 27.8), 6, epsilon=1e-4, bright_lines=False)
+
+
+def line_strength(plane: Floats, field: Mask, scene: Scene) -> Floats:
+    """Steps 2 to 4 as Fovea sets them, for bright vessels at the working size."""
+    lines = above_background(plane, field, scene)
+    return enhance_by_hats(phase_congruency(lines, field, TUNED), HAT_WINDOW) * field
+
+
+def literal_line_strength(plane: Floats, field: Mask) -> Floats:
+    """Steps 2 to 4 as published: mask the green channel, filter, enhance, and mask again."""
+    congruency = phase_congruency(plane * field, field, LITERAL)
+    return enhance_by_hats(congruency, LITERAL_HAT_WINDOW) * shrunk(field, LITERAL_RIM)
+
+
+def above_background(plane: Floats, field: Mask, scene: Scene) -> Floats:
+    """How far pixels rise above the median around them, over the usual deviation there."""
+    extended = np.where(field, plane, local_mean(plane, field, BACKGROUND_WINDOW / 6))
+    coarse = resize(extended, zoomed(plane.shape, BACKGROUND_ZOOM))
+    median = ndi.median_filter(coarse, round(BACKGROUND_WINDOW * BACKGROUND_ZOOM))
+    background = resize(median, plane.shape)
+    rise = (plane - background) * field
+    if scene.vessels == "dark":  # They absorb a share of the light, so the lighting divides out.
+        usual = scene.typical * (np.abs(background) / max(scene.brightness, 1e-6) + DIMMEST_LIGHT)
+    else:
+        usual = 0.5 * (local_mean(np.abs(rise), field, BACKGROUND_WINDOW) + scene.typical)
+    return np.maximum(rise, 0) / (usual + SMALLEST_DEVIATION)
+
+
+def phase_congruency(plane: Floats, field: Mask, settings: Congruency) -> Floats:
+    """`W ⌊E - T⌋ / (ΣA + ε)`. The noise threshold T is measured within `field`."""
+    rows, columns = plane.shape
+    shape = tuple(fft.next_fast_len(length + 2 * PADDING, real=True) for length in plane.shape)
+    padding = (PADDING, shape[0] - rows - PADDING), (PADDING, shape[1] - columns - PADDING)
+    spectrum = fft.fft2(np.pad(plane, padding, "symmetric"))
+    radial, angular = log_gabor_bank(shape, settings)
+    bands = spectrum * radial
+    inner = np.s_[..., PADDING : PADDING + rows, PADDING : PADDING + columns]
+
+    def one_orientation(wedge: Floats) -> tuple[Floats, Floats]:
+        responses = fft.ifft2(bands * wedge, overwrite_x=True)
+        checkpoint()
+        threshold = noise_threshold(responses[0][inner][::4, ::4][field[::4, ::4]], settings)
+        energy, amplitude = np.empty((2, *shape), np.float32)
+        combine = _line_energy if settings.bright_lines else _weighted_energy
+        combine(responses.reshape(len(bands), -1), threshold, energy.ravel(), amplitude.ravel())
+        return energy[inner], amplitude[inner]
+
+    energies, amplitudes = zip(*parallel_map(one_orientation, angular), strict=True)
+    if not settings.bright_lines:
+        return np.asarray(sum(energies) / (sum(amplitudes) + settings.epsilon))
+    strongest = np.zeros_like(plane)
+    for energy, amplitude in zip(energies, amplitudes, strict=True):
+        np.maximum(strongest, energy / (amplitude + settings.epsilon), out=strongest)
+    return strongest
+
+
+@lru_cache(maxsize=2)
+def log_gabor_bank(shape: tuple[int, ...], settings: Congruency) -> tuple[Floats, Floats]:
+    """The filters' radial parts (a wavelength each) and angular parts (an orientation each)."""
+    down, across = (fft.fftfreq(length).astype(np.float32) for length in shape)
+    radius, angle = np.hypot(down[:, None], across), np.arctan2(down[:, None], across)
+    radius[0, 0] = 1
+    width = 2 * np.log(SIGMA_OVER_FREQUENCY) ** 2
+    radial = [
+        np.exp(-(np.log(radius * length) ** 2) / float(width)) for length in settings.wavelengths
+    ]
+    passed = (radius < 0.5).astype(np.float32)
+    wedges = []
+    for place in range(settings.orientations):
+        turn = np.abs((angle - place * np.pi / settings.orientations + np.pi) % (2 * np.pi) - np.pi)
+        wedges.append(1 + np.cos(np.minimum(turn * settings.orientations / 2, np.pi)))
+    return np.stack(radial) * passed, np.stack(wedges)
+
+
+def noise_threshold(finest: Complexes, settings: Congruency) -> float:
+    """The energy that noise seldom passes, from the Rayleigh-distributed finest responses."""
+    if not finest.size:
+        return 0.0
+    mode = np.median(np.abs(finest)) / np.sqrt(np.log(4))
+    total = mode * sum(settings.wavelengths[0] / length for length in settings.wavelengths)
+    return float(total * (np.sqrt(np.pi / 2) + NOISE_DEVIATIONS * np.sqrt(2 - np.pi / 2)))
+
+
+def enhance_by_hats(congruency: Floats, window: int) -> Floats:
+    """The map plus its top-hat, less its bottom-hat."""
+    checkpoint()
+    hats = (ndi.white_tophat, ndi.black_tophat)
+    top, bottom = parallel_map(lambda hat: hat(congruency, window), hats)
+    enhanced: Floats = np.maximum(congruency + top - bottom, 0)
+    return enhanced
+
+
+@kernel
+def _line_energy(responses: Complexes, threshold: float, energy: Floats, amplitude: Floats) -> None:
+    """The even responses' sum above the threshold, and the sum of the amplitudes."""
+    energy[:] = -threshold
+    amplitude[:] = 0
+    for scale in range(len(responses)):
+        band = responses[scale]
+        for place in range(len(band)):
+            even, odd = band[place].real, band[place].imag
+            energy[place] += even
+            amplitude[place] += np.sqrt(even * even + odd * odd)
+    for place in range(len(energy)):
+        energy[place] = max(energy[place], np.float32(0))
+
+
+@kernel
+def _weighted_energy(
+    responses: Complexes, threshold: float, energy: Floats, amplitude: Floats
+) -> None:
+    """The local energy above the threshold, weighted by how many scales share in it."""
+    scales = len(responses)
+    for place in range(len(energy)):
+        total, summed, largest = np.complex64(0), 0.0, 1e-12
+        for scale in range(scales):
+            size = abs(responses[scale, place])
+            total, summed, largest = (
+                total + responses[scale, place],
+                summed + size,
+                max(largest, size),
+            )
+        spread = (summed / largest - 1) / (scales - 1)
+        weight = 1 / (1 + np.exp(SPREAD_GAIN * (SPREAD_CUT_OFF - spread)))
+        energy[place], amplitude[place] = weight * max(abs(total) - threshold, 0), summed
