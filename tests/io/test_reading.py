@@ -235,6 +235,12 @@ def test_names_that_count_along_two_axes(tmp_path):
         fovea.read(tmp_path)
 
 
+def test_two_numbered_stacks_in_one_folder_are_not_joined(tmp_path):
+    write_slices(tmp_path, [f"run{run}_{place}.png" for run in (3, 4) for place in range(run)])
+    with pytest.raises(fovea.InputError, match="several axes"):
+        fovea.read(tmp_path)
+
+
 def test_two_runs_of_slices_give_a_choice_and_odd_slices_a_message(tmp_path):
     write_slices(tmp_path, ["dapi1.png", "dapi2.png", "gfp1.png", "gfp2.png"])
     with pytest.raises(SeveralSeriesError, match=r"2 files like gfp1\.png"):

@@ -57,7 +57,7 @@ def test_any_axes_type_and_orientation_survive(tmp_path_factory, suffix, data):
     extra = data.draw(st.sampled_from(["", "Z", "T", "C", "S", "TZ", "ZC", "TS", "TCZ"]))
     axes = "".join(data.draw(st.permutations(extra + "YX")))
     shape = [data.draw(st.sampled_from([3, 4] if axis == "S" else [1, 2, 3, 5])) for axis in axes]
-    dtypes = ["uint8"] if "S" in axes else ["bool", "int8", "int16", "uint32", "float16", "float64"]
+    dtypes = ["uint8"] if "S" in axes else ["int8", "int16", "uint32", "float32", "float64"]
     rng = np.random.default_rng(data.draw(st.integers(0, 99)))
     pixels = (rng.integers(0, 3, shape) * 50).astype(data.draw(st.sampled_from(dtypes)))
     affine = np.eye(len(axes) + 1)
@@ -66,6 +66,15 @@ def test_any_axes_type_and_orientation_survive(tmp_path_factory, suffix, data):
     unit = data.draw(st.sampled_from(["pixel", "nm", "um", "mm"]))
     image = fovea.Image(pixels, axes, affine=affine, units=unit)
     assert_same(fovea.read(fovea.write(image, tmp_path_factory.mktemp("x") / f"a{suffix}")), image)
+
+
+@pytest.mark.parametrize("suffix", FULL_FORMATS)
+def test_masks_and_half_floats_are_widened(tmp_path, rng, suffix):
+    values = rng.random((8, 9)).astype(np.float16)
+    for name, pixels, dtype in (("mask", values > 0.5, np.uint8), ("half", values, np.float32)):
+        found = fovea.read(fovea.write(pixels, tmp_path / f"{name}{suffix}"))
+        assert (found.dtype, found.details.is_labels) == (dtype, name == "mask")
+        np.testing.assert_array_equal(found, pixels)
 
 
 def test_other_programs_see_the_calibration(tmp_path, rng):
@@ -109,7 +118,6 @@ def test_a_note_of_format_1_is_read(tmp_path):
         "format": 1,
         "stored": grid,
         "image": grid | {"affine": [[0, 1, 0], [1, 0, 0], [0, 0, 1]]},
-        "dtype": "bool",
         "modality": "CT",
         "channel_names": [],
         "intensity_unit": "HU",
@@ -117,7 +125,7 @@ def test_a_note_of_format_1_is_read(tmp_path):
         "is_labels": True,
     }
     image = fovea.read(path)
-    assert (image.dtype, image.modality, image.affine[0, 1]) == (bool, "CT", 1)
+    assert (image.modality, image.affine[0, 1]) == ("CT", 1)
     assert image.details == Details(intensity_unit="HU", is_labels=True)
 
 

@@ -24,12 +24,11 @@ def note_on(image: Image, stored: Grid) -> dict[str, Any]:
         "format": FORMAT_VERSION,
         "stored": _fields(stored),
         "image": _fields(image.grid),
-        "dtype": image.dtype.name,
         "modality": image.modality,
         "channel_names": list(image.details.channel_names),
         "intensity_unit": image.details.intensity_unit,
         "inverted": image.details.inverted,
-        "is_labels": image.details.is_labels,
+        "is_labels": image.details.is_labels or image.dtype.kind == "b",
     }
 
 
@@ -57,17 +56,11 @@ def restored(found: Image, note: object) -> Image:
     )
     if grid.is_colour and not found.grid.is_colour:  # OME-Zarr keeps colour as channels.
         found = found.changed(grid=replace(found.grid, axes=found.axes.replace("C", "S")))
-    image = arranged(found, grid.axes)
-    arrays: list[Any] = [image.data, *image.levels]
-    if note["dtype"] != image.dtype.name and storable(np.dtype(note["dtype"])) == image.dtype:
-        arrays = [array.astype(note["dtype"]) for array in arrays]
-    return image.changed(
-        grid=grid, data=arrays[0], levels=arrays[1:], modality=note["modality"], details=details
-    )
+    return arranged(found, grid.axes).changed(grid=grid, modality=note["modality"], details=details)
 
 
 def storable(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """`dtype`, widened if it is one that few programs read. The note narrows it again."""
+    """`dtype`, widened if it is one that few programs read."""
     return np.dtype({"bool": "uint8", "float16": "float32"}.get(dtype.name, dtype.name))
 
 

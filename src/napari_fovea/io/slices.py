@@ -8,12 +8,15 @@ from pathlib import Path
 from typing import Any
 
 import dask.array
+import numpy as np
+from numpy.typing import NDArray
 
 from napari_fovea.core.errors import InputError
 from napari_fovea.core.image import Image
 from napari_fovea.core.progress import staged_map
 from napari_fovea.io import formats
 from napari_fovea.io.axes import UNKNOWN, name_axes
+from napari_fovea.io.lazy import File, Plane, Window, stack_planes
 from napari_fovea.io.series import choose, size_text
 
 # A minus is a sign only where it does not join words: "z_-2", but not "slice-2".
@@ -95,7 +98,7 @@ def _counts(folder: Path, run: list[Name]) -> dict[str, int]:
 
 
 def _stacked(folder: Path, files: list[Path], counts: dict[str, int]) -> Image:
-    first, *others = images = staged_map(formats.load, files)
+    first, *others = staged_map(formats.load, files)
     for path, other in zip(files[1:], others, strict=True):
         if _kind(other) != _kind(first):
             raise InputError(
@@ -105,12 +108,19 @@ def _stacked(folder: Path, files: list[Path], counts: dict[str, int]) -> Image:
     letters = "".join(UNKNOWN if axis in first.axes else axis for axis in counts)
     shape = (*counts.values(), *first.shape)
     axes, guessed = name_axes(folder, letters + first.axes, shape)
-    data: Any = dask.array.stack([image.data for image in images]).reshape(shape)
+    # Not dask's own stack, whose cost for each plane grows with the number of files.
+    planes = [Plane(File.at(path), _decode) for path in files]
+    part = dask.array.asarray(first.data).chunksize
+    data = stack_planes(planes, tuple(counts.values()), first.shape, first.dtype, part)
     details = replace(first.details, guessed_axes=guessed + first.details.guessed_axes)
     if "C" in axes and "C" not in first.axes:
         details = replace(details, channel_names=())
     grid = replace(first.grid.reordered(axes), shape=shape)
     return first.changed(grid=grid, data=data, details=details)
+
+
+def _decode(path: Path, window: Window) -> NDArray[Any]:
+    return np.asarray(formats.load(path).data[window].compute(scheduler="synchronous"))
 
 
 def _kind(image: Image) -> str:
