@@ -49,6 +49,36 @@ contributions:
       title: Save as NIfTI
       python_name: napari_fovea.widgets.files:write_nifti
   # PNG, JPEG and PPM are left out: napari would ask which reader to use for each of them.
+    - id: napari-fovea.sample_focus_stack
+      title: "Fuse: focus stack (simulated)"
+      python_name: napari_fovea.widgets.samples:focus_stack
+    - id: napari-fovea.sample_pet_and_mri
+      title: "Fuse: PET and MRI (simulated)"
+      python_name: napari_fovea.widgets.samples:pet_and_mri
+    - id: napari-fovea.sample_retina_and_angiogram
+      title: "Register, Apply Transform: retina and angiogram (simulated)"
+      python_name: napari_fovea.widgets.samples:retina_and_angiogram
+    - id: napari-fovea.sample_noisy_confocal
+      title: "Denoise, Run Recipe: noisy confocal (simulated)"
+      python_name: napari_fovea.widgets.samples:noisy_confocal
+    - id: napari-fovea.sample_retina
+      title: "Segment Vessels: retina"
+      python_name: napari_fovea.widgets.samples:retina
+    - id: napari-fovea.sample_tissue_and_template
+      title: "Match Template: tissue and a turned part of it"
+      python_name: napari_fovea.widgets.samples:tissue_and_template
+    - id: napari-fovea.sample_two_focuses_and_their_mean
+      title: "Fusion Quality: two focuses and their mean (simulated)"
+      python_name: napari_fovea.widgets.samples:two_focuses_and_their_mean
+    - id: napari-fovea.sample_drifting_movie
+      title: "Correct Drift: drifting movie (simulated)"
+      python_name: napari_fovea.widgets.samples:drifting_movie
+    - id: napari-fovea.sample_retina_and_vessels
+      title: "Measure Vessels: retina and its mask"
+      python_name: napari_fovea.widgets.samples:retina_and_vessels
+    - id: napari-fovea.sample_two_noisy_takes
+      title: "Train Denoiser: two noisy takes (simulated)"
+      python_name: napari_fovea.widgets.samples:two_noisy_takes
   readers:
     - command: napari-fovea.get_reader
       accepts_directories: true
@@ -107,3 +137,34 @@ contributions:
     napari/layers/measure:
       - command: napari-fovea.fusion_quality
       - command: napari-fovea.measure_vessels
+  sample_data:
+    - key: focus_stack
+      display_name: "Fuse: focus stack (simulated)"
+      command: napari-fovea.sample_focus_stack
+    - key: pet_and_mri
+      display_name: "Fuse: PET and MRI (simulated)"
+      command: napari-fovea.sample_pet_and_mri
+    - key: retina_and_angiogram
+      display_name: "Register, Apply Transform: retina and angiogram (simulated)"
+      command: napari-fovea.sample_retina_and_angiogram
+    - key: noisy_confocal
+      display_name: "Denoise, Run Recipe: noisy confocal (simulated)"
+      command: napari-fovea.sample_noisy_confocal
+    - key: retina
+      display_name: "Segment Vessels: retina"
+      command: napari-fovea.sample_retina
+    - key: tissue_and_template
+      display_name: "Match Template: tissue and a turned part of it"
+      command: napari-fovea.sample_tissue_and_template
+    - key: two_focuses_and_their_mean
+      display_name: "Fusion Quality: two focuses and their mean (simulated)"
+      command: napari-fovea.sample_two_focuses_and_their_mean
+    - key: drifting_movie
+      display_name: "Correct Drift: drifting movie (simulated)"
+      command: napari-fovea.sample_drifting_movie
+    - key: retina_and_vessels
+      display_name: "Measure Vessels: retina and its mask"
+      command: napari-fovea.sample_retina_and_vessels
+    - key: two_noisy_takes
+      display_name: "Train Denoiser: two noisy takes (simulated)"
+      command: napari-fovea.sample_two_noisy_takes

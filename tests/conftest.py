@@ -25,3 +25,7 @@ def shared_data():
     if not SHARED_DATA.is_dir():
         pytest.skip("needs ../shared/data")
     return SHARED_DATA
+
+
+def pytest_addoption(parser):
+    parser.addoption("--cycles", type=int, default=2, help="openings of each widget, to find leaks")

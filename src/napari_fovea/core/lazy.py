@@ -1,6 +1,8 @@
 """A plan as dask arrays, which any scheduler can compute, on this machine or on others."""
 
+from contextlib import nullcontext
 from contextvars import copy_context
+from threading import Semaphore
 from typing import Any
 from uuid import uuid4
 
@@ -11,8 +13,13 @@ from numpy.typing import NDArray
 
 from napari_fovea.core.driver import Plan
 from napari_fovea.core.image import Image
+from napari_fovea.core.parallel import thread_count
 from napari_fovea.core.pixels import on_this_thread, with_axes
 from napari_fovea.core.progress import stage
+
+# A block spreads itself over the cores. dask would start one on each, and multiply the memory.
+_ALL_CORES = Semaphore(1)
+_SOME_CORES = Semaphore(thread_count())
 
 
 def lazy_results(plan: Plan[Any]) -> list[Image]:
@@ -45,8 +52,12 @@ def _compute(plan: Plan[Any], block_id: tuple[int, ...]) -> list[NDArray[Any]]:
     block = plan.block(position, [cut[at] for cut, at in zip(plan.cuts(), tile, strict=True)])
 
     def compute() -> list[NDArray[Any]]:
+        is_nested = on_this_thread.get()
         on_this_thread.set(True)
-        with stage(0, 0):  # Whoever asked for the chunk reports the progress.
+        turn = (
+            nullcontext() if is_nested else _SOME_CORES if plan.tiling.side_by_side else _ALL_CORES
+        )
+        with turn, stage(0, 0):  # Whoever asked for the chunk reports the progress.
             return plan.compute(block)
 
     return copy_context().run(compute)

@@ -14,7 +14,9 @@ from itertools import pairwise
 from typing import Any, TypeVar, cast
 
 import numba
+from threadpoolctl import threadpool_limits
 
+from napari_fovea.core.pixels import on_this_thread
 from napari_fovea.core.progress import checkpoint, stage
 
 Item = TypeVar("Item")
@@ -42,6 +44,10 @@ def thread_count() -> int:
     return int(numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
 
 
+if "NUMBA_NUM_THREADS" in os.environ:  # The one setting that caps every pool, NumPy's too.
+    threadpool_limits(thread_count(), "blas")
+
+
 @cache
 def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(thread_count(), THREAD_NAME)
@@ -58,10 +64,14 @@ def parallel_map(work: Callable[[Item], Result], items: Iterable[Item]) -> list[
         with stage(0, 0):  # Tasks can be cancelled, but report no progress of their own.
             return work(item)
 
+    def pooled(item: Item) -> Result:
+        on_this_thread.set(True)
+        return task(item)
+
     items = list(items)
     if len(items) < 2 or threading.current_thread().name.startswith(THREAD_NAME + "_"):
         return [task(item) for item in items]
-    futures = [_pool().submit(copy_context().run, task, item) for item in items]
+    futures = [_pool().submit(copy_context().run, pooled, item) for item in items]
     try:
         return [future.result() for future in futures]
     finally:

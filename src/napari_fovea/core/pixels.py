@@ -18,7 +18,7 @@ OutputType = Literal["input", "float32"]
 Stored = TypeVar("Stored")
 
 LUMA_WEIGHTS = np.array([0.299, 0.587, 0.114], np.float32)
-# Set inside a dask task, which could wait for ever if it handed work back to its own scheduler.
+# Set inside a dask or pool task, which could wait for ever if it handed work to a scheduler.
 on_this_thread = ContextVar("on_this_thread", default=False)
 
 

@@ -27,6 +27,7 @@ from napari_fovea.widgets.results import Outcome
 from napari_fovea.widgets.settings import Settings, form_layout
 from napari_fovea.widgets.sources import Source
 from napari_fovea.widgets.view import TemporaryLayers, View, is_temporary
+from napari_fovea.widgets.warm_up import WarmUp
 
 POLL_MILLISECONDS = 40
 DOCK_SIZE = 330, 600
@@ -56,6 +57,7 @@ class Panel(QScrollArea):
         self.settings = Settings(operation, without)
         self.run_button, self.cancel_button = QPushButton("Run"), QPushButton("Cancel")
         self.progress, self.message = QProgressBar(), QLabel()
+        self.warm_up = WarmUp(operation.__name__)
         self._job: Job | None = None
         self._temporary = TemporaryLayers(viewer)
         self._poll_timer = QTimer(self, interval=POLL_MILLISECONDS)
@@ -126,6 +128,7 @@ class Panel(QScrollArea):
     def start(self, work: Work) -> None:
         """Do `work` in a worker, in place of any that is under way."""
         self._end_job()
+        self.warm_up.stop()
         self._early = EarlyLook(View.of(self.viewer), self._first_source())
         self._job = Job(work, self._early.delivery())
         self._home = self.whereabouts()
@@ -166,6 +169,7 @@ class Panel(QScrollArea):
         layout.addWidget(self.geometry_table)
         layout.addWidget(self.settings)
         layout.addLayout(buttons)
+        layout.addWidget(self.warm_up)
         layout.addWidget(self.message)
         layout.addLayout(self.below)
         layout.addStretch()

@@ -1,0 +1,31 @@
+PYTHON ?= python3
+export PYTHON
+BIN := .venv/bin
+# The manifest and the samples are copied at installation, so a change in them installs again.
+INSTALLED_FROM := pyproject.toml napari.yaml $(wildcard sample_data/*)
+# Widgets need a display, and on Linux they get one of their own.
+ON_A_DISPLAY := $(if $(filter Linux,$(shell uname)),xvfb-run -a -s "-screen 0 1400x900x24")
+
+.PHONY: demo test lint screenshots
+
+demo: .venv/all
+	$(BIN)/fovea demo
+
+test: .venv/dev
+	$(ON_A_DISPLAY) $(BIN)/pytest
+
+lint: .venv/dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/npe2 validate --imports napari-fovea
+
+screenshots: .venv/dev
+	$(ON_A_DISPLAY) $(BIN)/python scripts/screenshots.py docs/images
+
+.venv/all .venv/dev: .venv/%: $(INSTALLED_FROM)
+	sh scripts/system-libraries.sh $(if $(filter dev,$*),xvfb xauth)
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable ".[$*]"
+	touch $@

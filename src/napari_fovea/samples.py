@@ -1,0 +1,69 @@
+"""The sample images that come with the package. sample_data/README.md has their credits."""
+
+from importlib.resources import files
+from pathlib import Path
+
+from napari_fovea.core.image import Details, Image
+from napari_fovea.io import read
+
+FOLDER = Path(str(files("napari_fovea_data").joinpath("napari.yaml"))).with_name("sample_data")
+
+
+def _sample(
+    file: str, name: str, axes: str, spacing: float | tuple[float, ...] = 1, unit: str = "pixel"
+) -> Image:
+    return read(FOLDER / file, axes=axes, spacing=spacing, unit=unit).changed(name=name)
+
+
+def focus_stack() -> list[Image]:
+    return [_sample("focus_stack.tif", "focus stack (simulated)", "ZYXS", (2, 0.5, 0.5), "um")]
+
+
+def pet_and_mri() -> list[Image]:
+    mri = _sample("mri.png", "MRI (simulated)", "YX", 0.5, "mm")
+    pet = _sample("pet.png", "PET (simulated)", "YX", 2, "mm")
+    pet.affine[:2, 2] = (2 - 0.5) / 2  # The two share a corner, not a pixel centre.
+    return [mri.changed(modality="MR"), pet.changed(modality="PT")]
+
+
+def two_focuses_and_their_mean() -> list[Image]:
+    (stack,) = focus_stack()
+    near, far = (stack.select({"Z": depth}) for depth in (1, 5))
+    mean = near.data[...] // 2 + far.data[...] // 2
+    return [
+        near.changed(name="near focus (simulated)"),
+        far.changed(name="far focus (simulated)"),
+        near.changed(name="their mean", data=mean),
+    ]
+
+
+def retina() -> list[Image]:
+    return [_sample("retina.jpg", "retina", "YXS")]
+
+
+def retina_and_angiogram() -> list[Image]:
+    return [*retina(), _sample("angiogram.jpg", "angiogram (simulated)", "YX")]
+
+
+def retina_and_vessels() -> list[Image]:
+    mask = _sample("retina_vessels.png", "retina vessels (model-labelled)", "YX")
+    return [*retina(), mask.changed(data=mask.data[...] // 255, details=Details(is_labels=True))]
+
+
+def tissue_and_template() -> list[Image]:
+    return [_sample("tissue.jpg", "tissue", "YXS"), _sample("template.png", "template", "YXS")]
+
+
+def noisy_confocal() -> list[Image]:
+    return [_sample("first_take.png", "noisy confocal (simulated)", "YX", 0.5, "um")]
+
+
+def two_noisy_takes() -> list[Image]:
+    return [
+        *noisy_confocal(),
+        _sample("second_take.png", "second take (simulated)", "YX", 0.5, "um"),
+    ]
+
+
+def drifting_movie() -> list[Image]:
+    return [_sample("drifting_movie.tif", "drifting movie (simulated)", "TYX", 0.5, "um")]

@@ -1,0 +1,56 @@
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import napari_fovea as fovea
+from napari_fovea import demo, samples
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def run_python(code, **options):
+    command = [sys.executable, "-c", code]
+    return subprocess.run(command, capture_output=True, text=True, check=True, **options).stdout
+
+
+def test_importing_loads_neither_qt_nor_numba():
+    loaded = run_python("import sys, napari_fovea; print(*sys.modules)").split()
+    assert not {"qtpy", "numba", "napari", "torch", "onnxruntime"} & set(loaded)
+
+
+def test_every_public_name_loads():
+    assert all(callable(getattr(fovea, name)) for name in fovea.__all__)
+
+
+def test_one_setting_caps_the_pools():
+    code = (
+        "from napari_fovea.core.parallel import thread_count; import threadpoolctl;"
+        "print(thread_count(), *(pool['num_threads'] for pool in threadpoolctl.threadpool_info()))"
+    )
+    assert set(run_python(code, env=os.environ | {"NUMBA_NUM_THREADS": "1"}).split()) == {"1"}
+
+
+def test_the_samples_are_small():
+    assert sum(file.stat().st_size for file in samples.FOLDER.iterdir()) < 3e6
+
+
+def test_the_demo_needs_no_qt_and_replaces_nothing(tmp_path):
+    without_qt = "import sys; sys.modules.update(dict.fromkeys(['qtpy', 'PyQt6', 'torch']));"
+    command = "from napari_fovea.cli import app; app(['demo', '--out', 'out'])"
+    run_python(without_qt + command, cwd=tmp_path)
+    assert len(list((tmp_path / "out").iterdir())) == 5
+    assert 0.03 < np.mean(fovea.read(tmp_path / "out" / "vessels.ome.tif")) < 0.2
+    with pytest.raises(fovea.InputError, match="exists"):
+        demo.demo(tmp_path / "out")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_in_the_docs_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text("utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []

@@ -1,0 +1,99 @@
+"""The plugin as napari sees it: every widget on its own sample, opened and closed many times."""
+
+import gc
+import threading
+import weakref
+
+import npe2
+import pytest
+from qtpy.QtCore import QEvent, QThreadPool
+from qtpy.QtWidgets import QApplication
+
+from napari_fovea.widgets import warm_up
+
+CONTRIBUTIONS = npe2.PluginManifest.from_distribution("napari-fovea").contributions
+WIDGETS = [widget.display_name for widget in CONTRIBUTIONS.widgets]
+# The others need a transform, a recipe or minutes, and have tests of their own.
+SELF_SUFFICIENT = set(WIDGETS) - {"Apply Transform", "Run Recipe", "Train Denoiser"}
+NARROWEST_DOCK = 350
+
+
+def samples_for(widget):
+    return [
+        sample.key
+        for sample in CONTRIBUTIONS.sample_data
+        if widget in sample.display_name.split(":")[0].split(", ")
+    ]
+
+
+def settle(qtbot):
+    qtbot.waitUntil(lambda: not QThreadPool.globalInstance().activeThreadCount(), timeout=600_000)
+    QApplication.processEvents()
+    QApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
+    gc.collect()
+
+
+@pytest.mark.parametrize(
+    ("name", "sample"), [(name, key) for name in WIDGETS for key in samples_for(name) or [None]]
+)
+def test_each_widget_runs_on_its_sample_in_a_narrow_dock(
+    viewer, open_panel, press_run, name, sample
+):
+    panel = open_panel(name, *viewer.open_sample("napari-fovea", sample))
+    if name in SELF_SUFFICIENT:
+        added = press_run(panel)
+        assert added or name == "Fusion Quality", panel.message.text()
+        assert not panel.message.styleSheet(), panel.message.text()
+    panel.settings.advanced.expand(animate=False)
+    QApplication.processEvents()
+    assert panel.widget().minimumSizeHint().width() < NARROWEST_DOCK - 20
+    assert all(panel.settings[setting].tooltip for setting in panel.settings.values())
+
+
+def test_each_widget_is_in_a_layers_menu():
+    in_menus = {item.command for items in CONTRIBUTIONS.menus.values() for item in items}
+    assert {widget.command for widget in CONTRIBUTIONS.widgets} <= in_menus
+
+
+@pytest.mark.parametrize("name", warm_up.REHEARSALS)
+def test_each_rehearsal_runs(name):
+    assert warm_up.REHEARSALS[name]() is not None
+
+
+def test_a_widget_says_that_it_compiles_until_it_has(open_panel, qtbot, monkeypatch):
+    done = threading.Event()
+    monkeypatch.setattr(warm_up, "_rehearsed", set())
+    monkeypatch.setitem(warm_up.REHEARSALS, "denoise", done.wait)
+    panel = open_panel("Denoise")
+    assert not panel.warm_up.isHidden()
+    done.set()
+    qtbot.waitUntil(panel.warm_up.isHidden, timeout=60_000)
+
+
+@pytest.mark.parametrize("name", WIDGETS)
+def test_opening_running_cancelling_and_closing_leaks_nothing(
+    viewer, open_panel, press_run, qtbot, name, request
+):
+    inputs = viewer.open_sample("napari-fovea", samples_for(name)[0])
+    remains, threads = [], []
+    for cycle in range(request.config.getoption("--cycles")):
+        panel = open_panel(name, *inputs)
+        if cycle % 10 == 0 and name in SELF_SUFFICIENT:
+            for layer in press_run(panel):
+                remains.append(weakref.ref(layer.data if hasattr(layer, "rgb") else layer))
+                viewer.layers.remove(layer)
+            layer = None
+        panel.run_button.click()
+        if cycle % 2:
+            panel.cancel_button.click()
+        viewer.window.remove_dock_widget(panel)
+        remains.append(weakref.ref(panel))
+        del panel
+        qtbot.wait(60)
+        settle(qtbot)
+        threads.append(
+            sum(not one.name.startswith(("Dummy", "fovea")) for one in threading.enumerate())
+        )
+    assert list(viewer.layers) == inputs
+    assert [reference() for reference in remains if reference() is not None] == []
+    assert threads[-1] <= threads[0]
