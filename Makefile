@@ -5,8 +5,10 @@ BIN := .venv/bin
 INSTALLED_FROM := pyproject.toml napari.yaml $(wildcard sample_data/*)
 # Widgets need a display, and on Linux they get one of their own.
 ON_A_DISPLAY := $(if $(filter Linux,$(shell uname)),xvfb-run -a -s "-screen 0 1400x900x24")
+PACKAGES_dev := xvfb xauth
+PACKAGES_bench := enfuse
 
-.PHONY: demo test lint screenshots
+.PHONY: demo test lint bench screenshots
 
 demo: .venv/all
 	$(BIN)/fovea demo
@@ -21,11 +23,14 @@ lint: .venv/dev
 	$(BIN)/lint-imports
 	$(BIN)/npe2 validate --imports napari-fovea
 
+bench: .venv/bench
+	$(BIN)/python benchmarks/speed.py
+
 screenshots: .venv/dev
 	$(ON_A_DISPLAY) $(BIN)/python scripts/screenshots.py docs/images
 
-.venv/all .venv/dev: .venv/%: $(INSTALLED_FROM)
-	sh scripts/system-libraries.sh $(if $(filter dev,$*),xvfb xauth)
+.venv/all .venv/dev .venv/bench: .venv/%: $(INSTALLED_FROM)
+	sh scripts/system-libraries.sh $(PACKAGES_$*)
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable ".[$*]"
 	touch $@

@@ -1,4 +1,4 @@
-"""Make the files in sample_data from scikit-image's open pictures: `python scripts/make_samples.py DIR`."""
+"""`python scripts/make_samples.py DIR` makes the samples from scikit-image's open pictures."""
 
 import sys
 from collections.abc import Iterator

@@ -5,7 +5,9 @@ import tempfile
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from math import prod
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -30,22 +32,24 @@ class Spilling:
 
     On disk, the frame that `first` picks on the results' grid is computed before the others, and
     `show` then gets the main result. With `pyramids`, a huge plane goes to disk whatever its size,
-    with its levels.
+    with its levels. The arrays lie in `folder`, by default the system's temporary one.
     """
 
     most_bytes: float
     pyramids: bool = False
     first: Callable[[Grid], dict[str, int]] = field(default=lambda grid: {})
     show: Callable[[Image], None] = field(default=lambda result: None)
+    folder: Path | None = None
 
     def __call__(self, plan: driver.Plan[Any]) -> list[Image]:
         size = driver.stored_bytes(plan.grid, plan.outputs)
         is_huge = self.pyramids and max(plan.grid.sizes("YX")) > LARGEST_PLAIN_SIDE
         if size <= self.most_bytes and not is_huge:
             return driver.run(plan)
-        _require_disk(size * (4 / 3 if is_huge else 1))
+        folder = self.folder or Path(tempfile.gettempdir())
+        _require_disk(size * (4 / 3 if is_huge else 1), folder)
         images = [
-            Image.on(grid, _scratch_array(grid, output.dtype))
+            Image.on(grid, _scratch_array(grid, output.dtype, folder))
             for grid, output in zip(plan.output_grids, plan.outputs, strict=True)
         ]
         wanted = self.first(plan.grid)
@@ -59,20 +63,19 @@ class Spilling:
         with stage(filled * count / len(blocks), filled):
             driver.fill(plan, blocks[count:], images)
         with stage(filled, 1):
-            return staged_map(_with_pyramid, images) if is_huge else images
+            return staged_map(partial(_with_pyramid, folder), images) if is_huge else images
 
 
-def _require_disk(size: float) -> None:
-    folder = tempfile.gettempdir()
+def _require_disk(size: float, folder: Path) -> None:
     if size > (free := shutil.disk_usage(folder).free):
         raise InputError(
             f"This needs about {size / 1e9:,.1f} GB in {folder}, where {free / 1e9:,.1f} GB is "
-            "free: crop the image, or set TMPDIR to a folder on a larger disk."
+            "free: crop the image, or use a larger disk (TMPDIR moves temporary files)."
         )
 
 
-def _scratch_array(grid: Grid, dtype: np.dtype[Any]) -> Any:
-    folder = tempfile.mkdtemp(prefix="fovea-")
+def _scratch_array(grid: Grid, dtype: np.dtype[Any], parent: Path) -> Any:
+    folder = tempfile.mkdtemp(prefix="fovea-", dir=parent)
     store = LocalStore(folder)
     weakref.finalize(store, shutil.rmtree, folder, ignore_errors=True)
     sides = {"Y": CHUNK_SIDE, "X": CHUNK_SIDE, "S": 4}
@@ -80,12 +83,12 @@ def _scratch_array(grid: Grid, dtype: np.dtype[Any]) -> Any:
     return zarr.create_array(store, shape=grid.shape, dtype=dtype, chunks=chunks)
 
 
-def _with_pyramid(image: Image) -> Image:
+def _with_pyramid(folder: Path, image: Image) -> Image:
     """`image` with levels of every second pixel, which keep labels and missing data as they are."""
     finer, levels = image, []
     while max(finer.grid.sizes("YX")) > COARSEST_SIDE:
         grid = finer.grid.select(dict.fromkeys("YX", slice(None, None, 2)))
-        level = _scratch_array(grid, image.dtype)
+        level = _scratch_array(grid, image.dtype, folder)
         for frame in grid.positions("TCZ"):
             for top in range(0, grid.size("Y"), CHUNK_SIDE):
                 checkpoint()

@@ -55,10 +55,14 @@ def _denoise(sources: list[Source], settings: dict[str, Any], add_removed: bool)
         name = f"{source.name} denoised"
         main.append(image_layer(result.image, source, name, record, **source.look))
         if add_removed:
-            extras.append(_removed_layer(source, result, record))
+            extras.append(_removed_layer(source, result, record | {"part": "removed"}))
         if result.edges:
             look = {"contrast_limits": (0.5, 1), "colormap": "yellow", "blending": "additive"}
-            extras.append(image_layer(result.edges, source, f"{source.name} edges", record, **look))
+            extras.append(
+                image_layer(
+                    result.edges, source, f"{source.name} edges", record | {"part": "edges"}, **look
+                )
+            )
         for channel, model in enumerate(result.noise):
             label = f"{source.name}, channel {channel}" if len(result.noise) > 1 else source.name
             lines.append(f"{label}: {_describe(model)}")

@@ -1,6 +1,7 @@
 """Compiling a widget's kernels while the user is still choosing settings."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from qtpy.QtCore import QTimer
@@ -15,8 +16,10 @@ from napari_fovea.widgets.results import Outcome
 POLL_MILLISECONDS = 100
 
 
-def _small(sample: Callable[[], list[Image]], step: int = 4) -> list[Image]:
-    return [image.select(dict.fromkeys("YX", slice(None, None, step))) for image in sample()]
+def _small(
+    sample: Callable[[], list[Image]],
+) -> list[Any]:
+    return [image.select(dict.fromkeys("YX", slice(None, None, 4))) for image in sample()]
 
 
 # A small run of each operation on its default settings.
