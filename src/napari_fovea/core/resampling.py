@@ -1,5 +1,6 @@
 """An image brought onto another grid, through world coordinates and an optional transform."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 from napari_fovea.core import driver
 from napari_fovea.core.driver import Block, Output, Plan, Tiling
 from napari_fovea.core.filters import gaussian, gaussian_radius
-from napari_fovea.core.grid import Grid, Index
+from napari_fovea.core.grid import Grid
 from napari_fovea.core.image import Image
 from napari_fovea.core.interpolation import Interpolation, warp
 from napari_fovea.core.pixels import Floats, Scale, cast, fill_missing, load
@@ -19,6 +20,7 @@ from napari_fovea.core.transforms import (
     Linear,
     Mapping,
     corners,
+    linear_part,
     pixel_to_world,
 )
 from napari_fovea.core.units import length_unit
@@ -33,7 +35,7 @@ WHOLE_PIXEL_TOLERANCE = 1e-4
 def resample(
     image: Image,
     grid: Grid,
-    transform: Mapping | None = None,
+    transform: Mapping | Sequence[Mapping] | None = None,
     *,
     interpolation: Interpolation = "cubic",
     fill: float = 0.0,
@@ -44,31 +46,49 @@ def resample(
     `transform` takes a place in `grid` to the place in `image` that belongs there, both in
     `length_unit(grid)`. Volumes go plane by plane unless it, or without it both grids, are 3D.
     What `image` does not cover becomes `fill`. Whole-pixel moves and "nearest" copy values exactly.
+    A sequence of transforms has one for each time point.
     """
+    plan = resampling_plan(image, grid, transform, interpolation, fill, dtype)
+    (result,) = driver.run(plan)
+    return image.changed(grid=result.grid, data=result.data)
+
+
+def resampling_plan(
+    image: Image,
+    grid: Grid,
+    transform: Mapping | Sequence[Mapping] | None,
+    interpolation: Interpolation,
+    fill: float,
+    dtype: DTypeLike | None,
+) -> Plan[Any]:
+    """What `resample` runs, for an operation that delivers it as its result."""
     if transform is None:
         transform = Linear.identity(min(len(image.grid.space), len(grid.space)))
-    space = "ZYX"[-transform.ndim :]
+    transforms = transform if isinstance(transform, Sequence) else [transform]
+    space = "ZYX"[-transforms[0].ndim :]
     target = _placed(image.grid, grid, space)
     stored = np.dtype(image.dtype if dtype is None else dtype).newbyteorder("=")
-    alpha = None
-    if image.grid.size("S") == 4:
-        opacity = image.select({"S": slice(3, 4)})
-        opacity = resample(opacity, grid, transform, interpolation=interpolation, dtype=stored)
-        alpha = Image.on(target, np.broadcast_to(opacity, target.shape))
     unit = length_unit(grid)
-    lookup = _Lookup(
-        image,
-        pixel_to_world(grid, space, unit),
-        transform,
-        pixel_to_world(image.grid, space, unit).inverse(),
-        interpolation,
-        cast(np.array([fill], np.float64), stored),
-    )
-    sides = np.maximum(TILE_SIDES[space] / np.linalg.norm(lookup.linear.block, axis=0).clip(1), 8)
+    to_world = pixel_to_world(grid, space, unit)
+    to_source = pixel_to_world(image.grid, space, unit).inverse()
+    blank = cast(np.array([fill], np.float64), stored)
+    lookups = [_Lookup(image, to_world, one, to_source, interpolation, blank) for one in transforms]
+    steps = np.linalg.norm(lookups[0].linear.block, axis=0)
+    sides = np.maximum(TILE_SIDES[space] / steps.clip(1), 8)
     tiling = Tiling(space, tuple(sides.astype(int).tolist()), (0,) * len(space))
-    output = Output(stored, image.grid.is_colour, alpha)
-    (result,) = driver.run(Plan(target, [lookup], _Lookup.apply, tiling, [output]))
-    return Image.on(result.grid, result.data, image.name)
+    output = _EverySample(stored, image.grid.is_colour, count=image.grid.size("S"))
+    return Plan(target, [lookups], _look_up, tiling, [output])
+
+
+@dataclass(frozen=True)
+class _EverySample(Output):
+    """An output whose alpha moves with its colours."""
+
+    count: int = 1
+
+    @property
+    def samples(self) -> int:
+        return self.count
 
 
 @dataclass(frozen=True)
@@ -85,21 +105,17 @@ class _Lookup:
     @property
     def linear(self) -> Linear:
         """From result indices to source indices, leaving any deformation out."""
-        transform = self.transform
-        linear = transform.linear if isinstance(transform, Deformation) else transform
-        return self.to_source @ linear @ self.to_world
+        return self.to_source @ linear_part(self.transform) @ self.to_world
 
     def apply(self, block: Block) -> list[NDArray[Any]]:
         space = "".join(block.window)
         origin = Linear.translation([part.start for part in block.window.values()])
         linear, offsets = self.linear @ origin, self._offsets(origin, block.shape)
-        blur = antialiasing(linear)
+        blur = _antialiasing(linear)
         window = self._source_window(space, linear, offsets, block.shape, blur)
         if any(part.start >= part.stop for part in window.values()):
-            samples = min(self.image.grid.size("S"), 3)
-            return [np.broadcast_to(self.fill, (samples, *block.shape))]
-        index: Index = {**block.index(self.image, window), "S": slice(3)}
-        stored = load(self.image, index, "S" + space)
+            return [np.broadcast_to(self.fill, (self.image.grid.size("S"), *block.shape))]
+        stored = load(self.image, block.index(self.image, window), "S" + space)
         linear = Linear.translation([-part.start for part in window.values()]) @ linear
         whole = offsets is None and not blur.any() and _is_whole(linear, block.shape)
         if whole or self.interpolation == "nearest":
@@ -136,7 +152,11 @@ class _Lookup:
         return window
 
 
-def antialiasing(to_source: Linear) -> Doubles:
+def _look_up(lookups: list[_Lookup], block: Block) -> list[NDArray[Any]]:
+    return lookups[block.position["T"] if len(lookups) > 1 else 0].apply(block)
+
+
+def _antialiasing(to_source: Linear) -> Doubles:
     """The blur, along each source axis, that sampling at these steps calls for."""
     steps = np.linalg.norm(to_source.block, axis=1)
     return np.where(steps > ALIASING_STEP, 0.5 * np.sqrt(np.abs(steps**2 - 1)), 0.0)

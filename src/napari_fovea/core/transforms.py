@@ -133,6 +133,18 @@ class Deformation:
 Mapping = Linear | Deformation
 
 
+def between(after: Linear, mapping: Mapping, before: Linear) -> Mapping:
+    """`before`, then `mapping`, then `after`."""
+    if isinstance(mapping, Linear):
+        return after @ mapping @ before
+    field = np.tensordot(after.block.astype(np.float32), mapping.field, 1)
+    return Deformation(after @ mapping.linear @ before, field, before.inverse() @ mapping.nodes)
+
+
+def linear_part(mapping: Mapping) -> Linear:
+    return mapping if isinstance(mapping, Linear) else mapping.linear
+
+
 def rotation(degrees: float) -> Doubles:
     """The 2 x 2 block that turns anticlockwise on screen."""
     cosine, sine = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))

@@ -12,11 +12,13 @@ import numpy as np
 from napari_fovea.core.parallel import kernel, over_rows
 from napari_fovea.core.pixels import Floats
 from napari_fovea.core.transforms import Doubles, Linear
+from napari_fovea.registration.frames import Frame
 
 # The terms whose products are summed. The slopes of the fixed image follow, one an axis.
 COUNT, FIXED, WARPED, SLOPES = 0, 1, 2, 3
 # Patches flatter than this, on a scale of 0 to 1, hold only rounding.
 VARIANCE_FLOOR = 1e-3**2
+SAME_SCORE, SAME_POLARITY = 0.55, 0.95
 
 
 @dataclass(frozen=True)
@@ -31,10 +33,18 @@ class Measure:
     name: str
     tolerance: float
     polarity: int
+    ignores_shading: bool
+
+    def view(self, frame: Frame) -> Frame:
+        """What of `frame` is compared."""
+        return frame.detail if self.ignores_shading else frame
+
+    def compare(self, fixed: Floats, warped: Floats, sides: Sequence[int]) -> "Pulls":
+        return pulls(patch_sums(fixed, warped, sides), self)
 
 
-SAME_CONTRAST = Measure("correlation", 0.02, 1)
-ANY_CONTRAST = Measure("local mutual information", 0.5, 0)
+SAME_CONTRAST = Measure("correlation", 0.02, 1, ignores_shading=False)
+ANY_CONTRAST = Measure("local correlation", 0.5, 0, ignores_shading=True)
 
 
 @dataclass(frozen=True)
@@ -50,6 +60,11 @@ class Pulls:
     def score(self) -> float:
         """The root mean square of the patches' NCC."""
         return float(np.sqrt(self.pixels @ self.ncc**2 / max(self.pixels.sum(), 1)))
+
+    @property
+    def is_same_contrast(self) -> bool:
+        """Whether the patches correlate well, and bright nearly always meets bright."""
+        return self.score > SAME_SCORE and self.polarity > SAME_POLARITY
 
     @property
     def polarity(self) -> float:

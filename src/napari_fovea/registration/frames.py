@@ -24,6 +24,7 @@ READ_SIDES = {2: 2048, 3: 160}
 CONTRAST_SAMPLE = 1 << 13
 SHORTEST_HALVED = 8
 SHORTEST_TRIMMED = 32
+SHADING_SIGMA = 2.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +64,15 @@ class Frame:
     def size(self) -> float:
         """The side of a square as large as the largest face, in world units."""
         return float(np.sqrt(np.sort(self.spacings * self.shape)[-2:].prod()))
+
+    @property
+    def is_blank(self) -> bool:
+        return not np.fmax.reduce(self.values, None) > np.fmin.reduce(self.values, None)
+
+    @cached_property
+    def detail(self) -> "Frame":
+        """This frame without its shading, since any two smooth ramps correlate."""
+        return Frame(self.values - blurred(self.values, SHADING_SIGMA), self.to_world)
 
     def seen_from(self, other: "Frame", pose: Linear) -> Floats:
         """These values on the pixels of `other`, whose world `pose` takes to this one's."""
@@ -118,10 +128,11 @@ class Pair:
         """The pixel size at which the smaller image is `side` pixels across, if it has as many."""
         return max(self.size / side, self.finest)
 
-    def at(self, spacing: float, pose: Linear) -> tuple[Frame, Frame]:
-        """The levels near `spacing` whose pixels are most alike under `pose`."""
-        fixed = self.fixed.at(spacing)
-        return fixed, self.moving.at(fixed.spacing * pose.scale)
+    def levels_from(self, coarsest: float) -> list[Frame]:
+        """The fixed image's levels from the pixel size `coarsest` to the finest that both have."""
+        levels = self.fixed.levels
+        first, last = (levels.index(self.fixed.at(size)) for size in (coarsest, self.finest))
+        return levels[last : max(first, last) + 1][::-1]
 
     def swapped(self) -> "Pair":
         return Pair(self.moving, self.fixed)
@@ -164,11 +175,13 @@ def one_frame(image: Image, time: int, channel: int | None) -> Image:
     return image.select(index)
 
 
-def shrink_factors(grid: Grid, space: str, unit: str) -> NDArray[np.int_]:
-    """How many pixels to average along each axis for a frame to fit in `WORKING_PIXELS`."""
+def shrink_factors(
+    grid: Grid, space: str, unit: str, pixels: int = WORKING_PIXELS
+) -> NDArray[np.int_]:
+    """How many pixels to average along each axis for a frame to hold at most `pixels`."""
     spacings = np.linalg.norm(pixel_to_world(grid, space, unit).block, axis=0)
     shape, factors = np.array(grid.sizes(space)), np.ones(len(space), int)
-    while prod((shape // factors).tolist()) > WORKING_PIXELS:
+    while prod((shape // factors).tolist()) > pixels:
         sizes = np.where(shape // factors >= SHORTEST_HALVED, spacings * factors, np.inf)
         factors += sizes < 1.01 * sizes.min()
     return factors

@@ -6,14 +6,13 @@ from functools import cached_property
 import numpy as np
 
 from napari_fovea.core.pixels import Floats
+from napari_fovea.core.progress import stage
 from napari_fovea.core.transforms import Doubles, Linear
 from napari_fovea.registration.correlation import (
     SAME_CONTRAST,
     Measure,
     Pulls,
     patch_centres,
-    patch_sums,
-    pulls,
 )
 from napari_fovea.registration.frames import Frame, Pair, Pyramid, normalised
 from napari_fovea.registration.models import LinearModel, distance, generators, moved
@@ -25,6 +24,7 @@ STEPS = 30
 SETTLED, ROUGHLY_SETTLED, LONGEST_STEP = 0.004, 0.05, 1.5
 LARGEST_GAIN = 4.0
 DAMPING = 1e-4
+WORSE = 1.5
 COARSEST_SIDE = 48
 
 
@@ -78,8 +78,8 @@ class Fitter:
         return moved(self.model, amounts, self.fixed.centre)
 
     def compare(self, moving: Frame, pose: Linear, measure: Measure) -> Pulls:
-        warped = moving.seen_from(self.fixed, pose)
-        return pulls(patch_sums(self.fixed.values, warped, self.sides), measure)
+        warped = measure.view(moving).seen_from(self.fixed, pose)
+        return measure.compare(measure.view(self.fixed).values, warped, self.sides)
 
     def normal_matrix(self, found: Pulls) -> Doubles:
         """Damped a little, so that what the image does not determine stays as it is."""
@@ -119,13 +119,16 @@ def patch_sides(shape: tuple[int, ...]) -> list[int]:
 
 def refine(pair: Pair, pose: Linear, model: LinearModel, measure: Measure, coarsest: float) -> Fit:
     """Fit on every level from the pixel size `coarsest` down to the finest that both images have."""
-    first, last = (pair.fixed.at(spacing) for spacing in (max(coarsest, pair.finest), pair.finest))
-    levels = pair.fixed.levels
-    for fixed in reversed(levels[levels.index(last) : levels.index(first) + 1]):
+    levels = pair.levels_from(coarsest)
+    done, work = 0.0, sum(level.values.size for level in levels)
+    for fixed in levels:
         moving = pair.moving.at(fixed.spacing * pose.scale)
-        settled = SETTLED if fixed is last else ROUGHLY_SETTLED
-        fit = Fitter(fixed, model).fit(moving, pose, measure, settled)
-        pose = fit.pose
+        settled = SETTLED if fixed is levels[-1] else ROUGHLY_SETTLED
+        with stage(done, done := done + fixed.values.size / work):
+            finer = Fitter(fixed, model).fit(moving, pose, measure, settled)
+        if fixed is not levels[0] and finer.uncertainty > WORSE * fit.uncertainty:
+            break  # One image is too blurred or too noisy to gain from finer pixels.
+        fit, pose = finer, finer.pose
     return fit
 
 

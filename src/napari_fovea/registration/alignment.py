@@ -1,0 +1,179 @@
+"""The estimate half of `register`: from two images to a mapping and a verdict on it."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import ndimage as ndi
+
+from napari_fovea.core.errors import InputError
+from napari_fovea.core.grid import PIXEL, Grid
+from napari_fovea.core.image import Image
+from napari_fovea.core.progress import stage, staged_map
+from napari_fovea.core.resampling import resample
+from napari_fovea.core.transforms import Doubles, Linear, Mapping, between, corners, linear_part
+from napari_fovea.core.units import is_calibrated, length_unit
+from napari_fovea.registration.correlation import ANY_CONTRAST, SAME_CONTRAST, Measure, Pulls
+from napari_fovea.registration.deformable import deform
+from napari_fovea.registration.field_stop import without_field_stop
+from napari_fovea.registration.frames import Frame, Pair, Pyramid, normalised
+from napari_fovea.registration.information import MUTUAL_INFORMATION
+from napari_fovea.registration.landmarks import bend_through, dimensions_spanned, fit_points
+from napari_fovea.registration.models import LinearModel, distance
+from napari_fovea.registration.refinement import Fit, refine
+from napari_fovea.registration.search import Search
+from napari_fovea.registration.verdict import Judge, Verdict
+
+# The search has the smaller image as its fixed one from this ratio of sizes on.
+SWAP_RATIO = 1.2
+# A move of fewer standard errors than this is not called for by the images.
+SIGNIFICANT = 3.0
+WHOLE_PIXEL = 0.02
+SMALLEST_MASK = 12
+# Paired points may miss by this share of their spread.
+POINT_TOLERANCE = 0.1
+REFEREE_SIDES = {2: 300, 3: 64}
+STEADY_POLARITY = 0.7
+
+
+@dataclass(frozen=True)
+class Alignment:
+    """A mapping with both worlds in one unit, the verdict on it, and how well the images agree."""
+
+    mapping: Mapping
+    verdict: Verdict
+    score: float = 0.0
+    measure: str = "none"
+
+
+@dataclass(frozen=True)
+class Request:
+    """What is to be fitted. `smoothness` is None unless a deformation follows the linear model."""
+
+    model: LinearModel
+    mirrored: bool = False
+    smoothness: float | None = None
+
+
+def prepared(frame: Frame, mask: Image | None = None, unit: str = PIXEL) -> Pyramid:
+    """The pyramid of what is compared: what `mask` marks, less any field stop."""
+    pyramid = without_field_stop(Pyramid(frame))
+    if mask is None:
+        return pyramid
+    ndim = frame.values.ndim
+    grid = Grid(frame.shape, "ZYX"[-ndim:], frame.to_world.matrix, (unit,) * ndim)
+    marks = resample(mask, grid, interpolation="nearest")
+    inside = np.nan_to_num(marks.select(dict.fromkeys(set(marks.axes) - set(grid.axes), 0))) != 0
+    inside = np.broadcast_to(inside, frame.shape)
+    boxes = ndi.find_objects(inside.view(np.uint8))
+    if not boxes or min(part.stop - part.start for part in boxes[0][-2:]) < SMALLEST_MASK:
+        raise InputError(
+            f"'{mask.name}' marks too little of the fixed image: paint a region at least "
+            f"{SMALLEST_MASK} pixels across, or choose no mask."
+        )
+    values = np.where(inside, pyramid.frame.values, np.float32(np.nan))[boxes[0]]
+    origin = Linear.translation([part.start for part in boxes[0]])
+    return Pyramid(Frame(normalised(np.ascontiguousarray(values)), frame.to_world @ origin))
+
+
+def align(pair: Pair, request: Request, start: Linear | None = None) -> Alignment:
+    """Search every pose, or only near `start`, then refine, then deform if that is asked for."""
+    fallback = start or Linear.identity(pair.ndim)
+    if pair.fixed.frame.is_blank or pair.moving.frame.is_blank:
+        return Alignment(fallback, Verdict.BLANK)
+    is_swapped = pair.fixed.frame.size > SWAP_RATIO * pair.moving.frame.size
+    searched = pair.swapped() if is_swapped else pair
+    linear_share = 1.0 if request.smoothness is None else 0.4
+    expected = fallback.inverse() if is_swapped else fallback
+    search = Search(searched, request.model, request.mirrored, expected)
+    with stage(0, 0.7 * linear_share):
+        finding = search.anywhere() if start is None else search.nearby()
+    if finding.trial is None:
+        return Alignment(fallback, finding.verdict)
+    with stage(0.7 * linear_share, linear_share):
+        fit, measure = _refined(searched, finding.trial.fit, request.model)
+    pose = _simplest(fit, searched)
+    mapping: Mapping = pose.inverse() if is_swapped else pose
+    if request.smoothness is not None:
+        measure = _local_measure(finding.trial.fit.pulls)
+        with stage(linear_share, 1):
+            mapping = deform(pair, linear_part(mapping), measure, request.smoothness)
+    return Alignment(mapping, finding.verdict, fit.pulls.score, measure.name)
+
+
+def align_across_units(pair: Pair, request: Request, fixed: Grid, moving: Grid) -> Alignment:
+    """`align`, first giving an image with no pixel size the other's, if that has a physical one."""
+    ratio = pair.fixed.frame.spacing / pair.moving.frame.spacing
+    has_unit = {length_unit(grid) != PIXEL for grid in (fixed, moving)}
+    if has_unit != {True, False} or (is_calibrated(fixed) and is_calibrated(moving)) or ratio == 1:
+        return align(pair, request)
+    stretch, frame = Linear.of(ratio * np.eye(pair.ndim)), pair.moving.frame
+    with stage(0, 0.5):
+        alike = align(
+            Pair(pair.fixed, Pyramid(Frame(frame.values, stretch @ frame.to_world))), request
+        )
+    if alike.verdict is Verdict.FOUND:
+        mapping = between(stretch.inverse(), alike.mapping, Linear.identity(pair.ndim))
+        return replace(alike, mapping=mapping)
+    with stage(0.5, 1):
+        return align(pair, request)
+
+
+def align_from_points(
+    pair: Pair, request: Request, sources: Doubles, targets: Doubles
+) -> Alignment:
+    """Refine the pose that the points give. A few are enough, whatever the model."""
+    span, model = min(dimensions_spanned(sources), dimensions_spanned(targets)), request.model
+    if span < pair.ndim - 1:
+        model = "translation"
+    elif model == "affine" and len(sources) < 2 * pair.ndim + 1 or span < pair.ndim:
+        model = "similarity" if model == "affine" else model
+    return align(pair, request, fit_points(sources, targets, model, request.mirrored))
+
+
+def fit_to_points(fixed: Frame, request: Request, sources: Doubles, targets: Doubles) -> Alignment:
+    """The mapping that the points give, whatever the pixels hold."""
+    mapping: Mapping = fit_points(sources, targets, request.model, request.mirrored)
+    if request.smoothness is not None:
+        mapping = bend_through(sources, targets, linear_part(mapping), fixed)
+    miss = np.sqrt(np.square(mapping.map_points(sources) - targets).mean(axis=0).sum())
+    spread = max(np.sqrt(targets.var(axis=0).sum()), 0.1 * fixed.size)
+    verdict = Verdict.FOUND if miss < POINT_TOLERANCE * spread else Verdict.POINTS_DISAGREE
+    return Alignment(mapping, verdict, max(1 - float(miss / spread), 0.0), "paired points")
+
+
+def _refined(pair: Pair, rough: Fit, model: LinearModel) -> tuple[Fit, Measure]:
+    """The finest fit. Across modalities two measures compete, and the edges say which did better."""
+    measures = (
+        [SAME_CONTRAST] if rough.pulls.is_same_contrast else [ANY_CONTRAST, MUTUAL_INFORMATION]
+    )
+    coarsest = rough.fitter.fixed.spacing
+    fits = staged_map(lambda measure: refine(pair, rough.pose, model, measure, coarsest), measures)
+    if len(fits) == 1:
+        return fits[0], measures[0]
+    judge = Judge(pair, REFEREE_SIDES[pair.ndim])
+    return max(zip(fits, measures, strict=True), key=lambda tried: judge.evidence(tried[0].pose))
+
+
+def _local_measure(rough: Pulls) -> Measure:
+    """The measure for a deformation, which holds to the sign of the contrast if there is one."""
+    if rough.is_same_contrast:
+        return SAME_CONTRAST
+    sign = int(np.sign(rough.polarity)) if abs(rough.polarity) > STEADY_POLARITY else 0
+    return replace(ANY_CONTRAST, polarity=sign)
+
+
+def _simplest(fit: Fit, pair: Pair) -> Linear:
+    """No move, or a move by whole pixels, where the images cannot tell that from the fit."""
+    fixed, still = pair.fixed.frame, Linear.identity(pair.ndim)
+    if distance(fit.pose, still, fixed.corners) < min(SIGNIFICANT * fit.uncertainty, pair.finest):
+        return still
+    return on_whole_pixels(fit.pose, fixed, pair.moving.frame)
+
+
+def on_whole_pixels(pose: Linear, fixed: Frame, moving: Frame) -> Linear:
+    """`pose`, made exact if it all but takes pixel centres to pixel centres."""
+    in_pixels = moving.to_index @ pose @ fixed.to_world
+    whole = Linear(np.rint(in_pixels.matrix))
+    if distance(in_pixels, whole, corners(fixed.shape)) < WHOLE_PIXEL:
+        return moving.to_world @ whole @ fixed.to_index
+    return pose

@@ -1,0 +1,133 @@
+"""Transforms on disk: Fovea's own JSON, and ITK's text format for linear ones."""
+
+import base64
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from napari_fovea.core.errors import InputError
+from napari_fovea.core.grid import Grid
+from napari_fovea.core.memory import require_memory
+from napari_fovea.core.transforms import Deformation, Linear, Mapping, linear_part
+from napari_fovea.registration.transform import Drift, Transform
+
+FORMAT, FORMAT_VERSION = "fovea-transform", 1
+ITK_SUFFIX = ".tfm"
+# Parsed JSON takes several times the file's size.
+PARSING_FACTOR = 8
+
+
+def save_transform(
+    transform: Transform | Drift, path: str | Path, *, overwrite: bool = False
+) -> None:
+    """Write JSON for `load_transform`, or, to a name that ends in .tfm, an ITK transform."""
+    path = Path(path)
+    text = _as_itk(transform) if path.suffix.lower() == ITK_SUFFIX else _as_json(transform)
+    try:
+        with path.open("w" if overwrite else "x", encoding="utf-8") as file:
+            file.write(text)
+    except FileExistsError:
+        raise InputError(f"'{path}' exists: choose another name, or pass overwrite=True.") from None
+
+
+def load_transform(path: str | Path) -> Transform | Drift:
+    """Read what `save_transform` wrote as JSON."""
+    path = Path(path)
+    if not path.is_file():
+        raise InputError(f"There is no file '{path}': choose a saved transform.")
+    if path.suffix.lower() == ITK_SUFFIX:
+        raise InputError(f"'{path.name}' is an export for ITK: choose a transform saved as .json.")
+    require_memory(PARSING_FACTOR * path.stat().st_size)
+    try:
+        saved = json.loads(path.read_bytes())
+        if saved["format"] != FORMAT:
+            raise ValueError(saved["format"])
+        if saved["version"] <= FORMAT_VERSION:
+            return _parsed(saved)
+    except (ValueError, KeyError, TypeError, IndexError, RecursionError) as error:
+        raise InputError(
+            f"'{path.name}' is damaged, or is not a transform that Fovea saved: choose another file."
+        ) from error
+    raise InputError(f"'{path.name}' was saved by a newer Fovea: upgrade napari-fovea to read it.")
+
+
+def _as_itk(transform: Transform | Drift) -> str:
+    if isinstance(transform, Drift) or not transform.is_linear:
+        raise InputError("A .tfm file holds one linear transform: save this one as .json.")
+    # ITK's coordinates are x, y, z: array order reversed.
+    block, offset = transform.matrix[-2::-1, -2::-1], transform.matrix[-2::-1, -1]
+    lines = [
+        "#Insight Transform File V1.0",
+        "#Transform 0",
+        f"Transform: AffineTransform_double_{len(block)}_{len(block)}",
+        "Parameters: " + " ".join(map(repr, block.ravel().tolist() + offset.tolist())),
+        "FixedParameters:" + " 0" * len(block),
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _as_json(transform: Transform | Drift) -> str:
+    frames = transform if isinstance(transform, Drift) else [transform]
+    saved = {
+        "format": FORMAT,
+        "version": FORMAT_VERSION,
+        "kind": "drift" if isinstance(transform, Drift) else "pair",
+        "fixed": _grid_record(frames[0].fixed),
+        "moving": _grid_record(frames[0].moving),
+        "mappings": [_mapping_record(frame.mapping) for frame in frames],
+    }
+    entries = (f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in saved.items())
+    return "{\n" + ",\n".join(entries) + "\n}\n"
+
+
+def _grid_record(grid: Grid) -> dict[str, Any]:
+    return {
+        "shape": grid.shape,
+        "axes": grid.axes,
+        "affine": grid.affine.tolist(),
+        "units": grid.units,
+    }
+
+
+def _mapping_record(mapping: Mapping) -> dict[str, Any]:
+    record: dict[str, Any] = {"matrix": linear_part(mapping).matrix.tolist()}
+    if isinstance(mapping, Deformation):
+        record["nodes"], record["shape"] = mapping.nodes.matrix.tolist(), mapping.field.shape[1:]
+        record["field"] = base64.b64encode(mapping.field.astype("<f4").tobytes()).decode()
+    return record
+
+
+def _parsed(saved: dict[str, Any]) -> Transform | Drift:
+    fixed, moving = _grid(saved["fixed"]), _grid(saved["moving"])
+    ndim = len(saved["mappings"][0]["matrix"]) - 1
+    if not 2 <= ndim <= min(len(fixed.axes), len(moving.axes)):
+        raise ValueError(ndim)
+    frames = tuple(Transform(_mapping(record, ndim), fixed, moving) for record in saved["mappings"])
+    return Drift(frames) if saved["kind"] == "drift" else frames[0]
+
+
+def _grid(record: dict[str, Any]) -> Grid:
+    shape, units = tuple(map(int, record["shape"])), tuple(map(str, record["units"]))
+    if record["axes"] not in ("YX", "ZYX") or min(shape) < 1:
+        raise ValueError(shape)
+    return Grid(shape, record["axes"], np.array(record["affine"], np.float64), units)
+
+
+def _mapping(record: dict[str, Any], ndim: int) -> Mapping:
+    linear = _linear(record["matrix"], ndim)
+    if "field" not in record:
+        return linear
+    field = np.frombuffer(base64.b64decode(record["field"]), "<f4").reshape(ndim, *record["shape"])
+    if field.ndim != ndim + 1 or not field.size or not np.isfinite(field).all():
+        raise ValueError(field.shape)
+    return Deformation(linear, field.astype(np.float32), _linear(record["nodes"], ndim))
+
+
+def _linear(rows: Any, ndim: int) -> Linear:
+    matrix = np.array(rows, np.float64).reshape(ndim + 1, ndim + 1)
+    is_affine = (matrix[-1] == np.eye(ndim + 1)[-1]).all()
+    if not (is_affine and np.isfinite(matrix).all() and np.linalg.det(matrix)):
+        raise ValueError(matrix)
+    return Linear(matrix)

@@ -1,0 +1,66 @@
+"""Turn and scale from magnitude spectra, which shifts leave alone (Reddy and Chatterji 1996)."""
+
+from functools import cache
+
+import numpy as np
+from scipy import fft
+from scipy import ndimage as ndi
+
+from napari_fovea.core.interpolation import warp
+from napari_fovea.core.pixels import Floats
+from napari_fovea.core.transforms import Linear
+from napari_fovea.registration.frames import Pair, Pyramid
+
+SIDE = 128
+ANGLES, RADII = 120, 48
+LOWEST, HIGHEST = 5.0, 50.0
+LOG_STEP = np.log(HIGHEST / LOWEST) / (RADII - 1)
+
+
+def fourier_mellin(
+    pair: Pair, scales: tuple[float, float], count: int
+) -> list[tuple[float, float]]:
+    """The `count` likeliest (degrees, scale) of a 2D pair. Each may be half a turn out."""
+    fixed, moving = (
+        fft.rfft2(log_polar_spectrum(pyramid, pair.size / SIDE), (ANGLES, 2 * RADII))
+        for pyramid in (pair.fixed, pair.moving)
+    )
+    cross = fixed.conj() * moving
+    surface = fft.irfft2(cross / np.sqrt(np.abs(cross) + 1e-12))
+    # A larger image has a smaller spectrum.
+    low, high = np.rint(np.log(scales) / LOG_STEP).astype(int)
+    steps = np.arange(low, high + 1)
+    surface = surface[:, -steps]
+    is_peak = surface == ndi.maximum_filter(surface, 5, mode=("wrap", "nearest"))
+    peaks = np.argwhere(is_peak)[np.argsort(-surface[is_peak], kind="stable")[:count]]
+    return [
+        (180 * angle / ANGLES, float(np.clip(np.exp(steps[step] * LOG_STEP), *scales)))
+        for angle, step in peaks
+    ]
+
+
+def log_polar_spectrum(pyramid: Pyramid, spacing: float) -> Floats:
+    """The magnitudes at the middle of an image, as (angles, log radii), levelled along each ring."""
+    level = pyramid.at(0.6 * spacing)
+    to_world = Linear.taking(np.full(2, (SIDE - 1) / 2), pyramid.frame.centre, spacing * np.eye(2))
+    values = warp(level.values, level.to_index @ to_world, (SIDE, SIDE))
+    known = ~np.isnan(values)
+    centred = np.where(known, values - values[known].sum() / max(known.sum(), 1), 0)
+    magnitudes = np.abs(fft.fftshift(fft.rfft2(centred * _window()), axes=0))
+    polar = warp(magnitudes, Linear.of(np.zeros((2, 2))), (ANGLES, RADII), offsets=_polar_places())
+    polar = np.sqrt(polar / (polar.mean(axis=0) + 1e-12))
+    return np.asarray(polar - polar.mean(axis=0))
+
+
+@cache
+def _window() -> Floats:
+    """Round, so that it has no direction of its own."""
+    radius = np.hypot(*(np.indices((SIDE, SIDE)) - (SIDE - 1) / 2)) / (SIDE / 2)
+    return np.asarray(np.sin(np.pi * np.clip(1 - radius, 0, 0.5)) ** 2, np.float32)
+
+
+@cache
+def _polar_places() -> Floats:
+    angles = np.pi * np.arange(ANGLES)[:, None] / ANGLES
+    radii = np.geomspace(LOWEST, HIGHEST, RADII)
+    return np.array([SIDE // 2 + radii * np.cos(angles), radii * np.sin(angles)], np.float32)

@@ -1,0 +1,180 @@
+"""Finding a linear pose with no starting guess: propose, refine, judge, and look harder if need be."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from math import ceil
+
+import numpy as np
+
+from napari_fovea.core.progress import stage, staged_map
+from napari_fovea.core.transforms import Doubles, Linear, rotation
+from napari_fovea.registration.correlation import ANY_CONTRAST
+from napari_fovea.registration.eigen_templates import EigenTemplates
+from napari_fovea.registration.fourier_mellin import fourier_mellin
+from napari_fovea.registration.frames import Pair
+from napari_fovea.registration.models import SCALE_RANGE, LinearModel, distance
+from napari_fovea.registration.pose_search import (
+    scale_steps,
+    search_poses,
+    turns_in_plane,
+    turns_in_space,
+)
+from napari_fovea.registration.refinement import ROUGHLY_SETTLED, Fitter
+from napari_fovea.registration.verdict import Judge, Trial, Verdict
+
+POLISH_STEPS = 10
+SHORTLIST, FINALISTS, FINALIST_SHARE = 16, 6, 0.5
+MELLIN_PEAKS = 2
+TURNS_IN_SPACE = 1200
+# From this ratio of sizes on, the smaller image is looked for as a template.
+TEMPLATE_RATIO = 1.5
+# No edge of either image is searched at more than this many times a round's side.
+LONGEST_EDGE = {2: 3.0, 3: 1.8}
+# A pose whose scale leaves this range in refinement is collapsing onto some blob.
+SCALE_DRIFT = (0.6, 1.6)
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A verdict, and the trial to go on with unless the images are best left as they lie."""
+
+    verdict: Verdict
+    trial: Trial | None = None
+
+
+@dataclass(frozen=True)
+class _Round:
+    """A way to propose poses. The sides are how many pixels across the smaller image is."""
+
+    propose: Callable[[int], list[Linear]]
+    searched_side: int
+    judged_side: int
+
+
+class Search:
+    """Looks for the pose of one pair, of which the fixed image is not much the larger."""
+
+    def __init__(self, pair: Pair, model: LinearModel, mirrored: bool, expected: Linear) -> None:
+        self.pair, self.model, self.mirrored, self.expected = pair, model, mirrored, expected
+        self.scales = SCALE_RANGE if model in ("similarity", "affine") else (1.0, 1.0)
+        if pair.ndim == 2:
+            self.rounds = [
+                _Round(self.likely_poses, 56, 120),
+                _Round(self.poses_in_plane, 64, 120),
+                _Round(self.poses_in_plane, 112, 260),
+            ]
+        else:
+            self.rounds = [_Round(self.likely_poses, 24, 48), _Round(self.poses_in_plane, 28, 48)]
+            self.rounds += [_Round(self.poses_in_space, 18, 48)] * (model != "translation")
+
+    def anywhere(self) -> Finding:
+        """Try ever wider rounds of poses, until one stands out."""
+        finding, kept = Finding(Verdict.UNRELATED), [self.expected]
+        for place, current in enumerate(self.rounds):
+            with stage(place / len(self.rounds), (place + 0.7) / len(self.rounds)):
+                poses = current.propose(current.searched_side)
+            judge = Judge(self.pair, current.judged_side)
+            with stage((place + 0.7) / len(self.rounds), (place + 1) / len(self.rounds)):
+                trials = self.polish(poses, kept, Judge(self.pair, current.searched_side), judge)
+            kept = [trial.pose for trial in trials]
+            # With few rivals met so far, only a plain case is let through.
+            latest = self.decide(trials, judge, must_be_plain=place == 0)
+            if latest.verdict is Verdict.FOUND:
+                return latest
+            finding = latest if latest.trial else finding
+        return finding
+
+    def nearby(self, any_shift: bool = False) -> Finding:
+        """Refine the expected pose alone, or also the best shift of it."""
+        first, poses = self.rounds[0], [self.expected]
+        if any_shift:
+            poses += self._best_of([self.expected.block], [1.0], first.searched_side)
+        judge = Judge(self.pair, first.judged_side)
+        trials = self.polish(poses, poses[:1], Judge(self.pair, first.searched_side), judge)
+        return self.decide(trials, judge, must_be_plain=False)
+
+    def polish(
+        self, poses: Sequence[Linear], kept: Sequence[Linear], rough: Judge, fine: Judge
+    ) -> list[Trial]:
+        """Refine `poses` roughly, then finely the best of them and those `kept`. Best first."""
+        simpler: LinearModel = "similarity" if self.model == "affine" else self.model
+        with stage(0, 0.5):
+            trials = self._tried(poses, rough, simpler, rough.fixed.spacing)
+        finalists = [t.pose for t in trials if t.evidence >= FINALIST_SHARE * trials[0].evidence]
+        with stage(0.5, 1):
+            poses = [*finalists[:FINALISTS], *kept[:FINALISTS]]
+            # Refinement reaches only a pixel or two, so no level is skipped on the way.
+            since = rough.fixed.spacing / (1 if self.model == "affine" else 2)
+            return self._tried(poses, fine, self.model, since)
+
+    def decide(self, trials: Sequence[Trial], judge: Judge, must_be_plain: bool) -> Finding:
+        """The best trial. Among equals it is the one that moves least, and among failures none."""
+        verdict = (
+            judge.verdict(trials, self.expected, must_be_plain) if trials else Verdict.UNRELATED
+        )
+        if verdict is Verdict.UNRELATED:
+            return Finding(verdict)
+        if verdict is Verdict.FOUND:
+            return Finding(verdict, trials[0])
+        tied = [trial for trial in trials if trial.ties_with(trials[0])]
+        corners = self.pair.fixed.frame.corners
+        return Finding(verdict, min(tied, key=lambda t: distance(self.expected, t.pose, corners)))
+
+    def likely_poses(self, side: int) -> list[Linear]:
+        """The pose that the images have, and those that the quick methods propose."""
+        pair, poses = self.pair, [self.expected]
+        if pair.ndim == 2 and pair.moving.frame.size > TEMPLATE_RATIO * pair.size:
+            angles = (0, 0) if self.model == "translation" else (-180, 180)
+            found = EigenTemplates(
+                pair.fixed, angles, self.scales, pair.moving.frame.spacing
+            ).candidates(pair.moving)
+            return poses + [candidate.pose for candidate in found[:SHORTLIST]]
+        if pair.ndim == 3 or self.model == "translation":
+            return poses + self._best_of([np.eye(self.pair.ndim)], [1.0], side)
+        for degrees, scale in fourier_mellin(pair, self.scales, MELLIN_PEAKS):
+            poses += self._best_of([rotation(degrees), rotation(degrees + 180)], [scale], side)
+        return poses
+
+    def poses_in_plane(self, side: int) -> list[Linear]:
+        count = 1 if self.model == "translation" else 4 * ceil(0.28 * side)
+        turns = turns_in_plane(self.pair, count)
+        return self._best_of(turns, scale_steps(*self.scales, 6 / side), side)
+
+    def poses_in_space(self, side: int) -> list[Linear]:
+        turns = turns_in_space(TURNS_IN_SPACE)
+        return self._best_of(turns, scale_steps(*self.scales, 5 / side), side)
+
+    def _best_of(self, turns: list[Doubles], scales: list[float], side: int) -> list[Linear]:
+        frames = self.pair.fixed.frame, self.pair.moving.frame
+        if self.mirrored:
+            axes = (frames[0].to_world.block / frames[0].spacings).T
+            # Turns make one mirror as good as another.
+            flipped = axes if self.model == "translation" else axes[-1:]
+            mirrors = [np.eye(self.pair.ndim) - 2 * np.outer(axis, axis) for axis in flipped]
+            turns = turns + [turn @ mirror for mirror in mirrors for turn in turns]
+        longest = max(float((frame.spacings * frame.shape).max()) for frame in frames)
+        spacing = max(self.pair.spacing_for(side), longest / side / LONGEST_EDGE[self.pair.ndim])
+        return search_poses(self.pair, turns, scales, spacing, SHORTLIST)
+
+    def _tried(
+        self, poses: Sequence[Linear], judge: Judge, model: LinearModel, since: float
+    ) -> list[Trial]:
+        """The poses refined from the pixel size `since` to the judge's: distinct, and best first."""
+        levels = self.pair.levels_from(max(since, judge.fixed.spacing))
+        fitters = [Fitter(level, model) for level in levels[: levels.index(judge.fixed) + 1]]
+        fitted = staged_map(partial(self._trial, fitters, judge), poses)
+        trials: list[Trial] = []
+        for trial in sorted(filter(None, fitted), key=lambda trial: -trial.evidence):
+            if all(judge.are_distinct(trial.pose, better.pose) for better in trials):
+                trials.append(trial)
+        return trials
+
+    def _trial(self, fitters: Sequence[Fitter], judge: Judge, start: Linear) -> Trial | None:
+        pose = start
+        for fitter in fitters:
+            moving = self.pair.moving.at(fitter.fixed.spacing * pose.scale)
+            fit = fitter.fit(moving, pose, ANY_CONTRAST, ROUGHLY_SETTLED, POLISH_STEPS)
+            pose = fit.pose
+        is_sound = SCALE_DRIFT[0] < pose.scale / start.scale < SCALE_DRIFT[1]
+        return Trial(fit, judge.evidence(pose)) if is_sound else None

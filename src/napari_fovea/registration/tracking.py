@@ -1,0 +1,162 @@
+"""The pose of every frame of a movie, against means of the frames around it.
+
+A mean has little noise and forgets slowly, so errors do not add up from frame to frame, and a
+specimen may change or leave its first field of view.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from math import ceil
+
+import numpy as np
+from scipy.linalg import polar
+
+from napari_fovea.core.interpolation import warp
+from napari_fovea.core.pixels import Floats, Mask
+from napari_fovea.core.progress import stage, staged_map
+from napari_fovea.core.transforms import Doubles, Linear
+from napari_fovea.registration.correlation import SAME_CONTRAST
+from napari_fovea.registration.frames import Frame, Pair, Pyramid
+from napari_fovea.registration.models import LinearModel
+from napari_fovea.registration.refinement import refine
+from napari_fovea.registration.search import Search
+
+# What the running mean keeps of itself at each frame.
+MEMORY = 0.9
+SECOND_PASS_FRAMES = 40
+COARSEST_SIDE = 128
+SMALLEST_WEIGHT = 0.05
+
+
+@dataclass(frozen=True)
+class Located:
+    """A pose from the movie's still world to one frame, and how well the frame fits there."""
+
+    pose: Linear
+    score: float
+
+
+class _Mean:
+    """Frames averaged in the still world, on pixels that lie where a frame at `pose` looks."""
+
+    def __init__(self, like: Frame, pose: Linear) -> None:
+        self.like = like
+        self.to_world = self._followed(pose)
+        self.total, self.weight = np.zeros((2, *like.shape), np.float32)
+
+    def add(self, frame: Frame, pose: Linear) -> None:
+        values, known = self._share(frame, pose)
+        self.total += values
+        self.weight += known
+
+    def fade_and_follow(self, pose: Linear) -> None:
+        to_world = self._followed(pose)
+        self.total, self.weight = (
+            MEMORY
+            * np.nan_to_num(warp(part, self.to_world.inverse() @ to_world, part.shape, "nearest"))
+            for part in (self.total, self.weight)
+        )
+        self.to_world = to_world
+
+    def pyramid(self, without: tuple[Frame, Linear] | None = None) -> Pyramid:
+        """The mean. A frame must be left out of its own reference, or its noise holds it in place."""
+        values, known = self._share(*without) if without else (np.float32(0), np.float32(0))
+        weight = self.weight - known
+        weight[weight < SMALLEST_WEIGHT] = np.nan
+        return Pyramid(Frame((self.total - values) / weight, self.to_world))
+
+    def _share(self, frame: Frame, pose: Linear) -> tuple[Floats, Mask]:
+        values = warp(frame.values, frame.to_index @ pose @ self.to_world, self.like.shape)
+        known = ~np.isnan(values)
+        return np.where(known, values, np.float32(0)), known
+
+    def _followed(self, pose: Linear) -> Linear:
+        like = self.like
+        shift = like.to_index.block @ (pose.inverse().map_points(like.centre) - like.centre)
+        return like.to_world @ Linear.translation(np.rint(shift))
+
+
+def track(read: Callable[[int], Pyramid], count: int, model: LinearModel) -> list[Located | None]:
+    """Each frame's pose, or None for one that shows nothing to go by."""
+    with stage(0, 0.5):
+        located = _first_pass(read, count, model)
+    groups = np.array_split(np.arange(count), ceil(count / SECOND_PASS_FRAMES))
+    guesses = filled_in(located, read(0).frame.centre)
+
+    def second_pass(times: Sequence[int]) -> list[Located | None]:
+        if sum(located[time] is not None for time in times) < 2:
+            return [located[time] for time in times]
+        mean = _Mean(read(times[0]).frame, guesses[times[len(times) // 2]])
+        with stage(0, 0.2):
+            good = [time for time in times if located[time]]
+            staged_map(lambda time: mean.add(read(time).frame, guesses[time]), good)
+
+        def locate(time: int) -> Located | None:
+            frame, guess = read(time), guesses[time]
+            if located[time] is None:
+                return _searched(Pair(mean.pyramid(), frame), guess, model)
+            return _refined(Pair(mean.pyramid(without=(frame.frame, guess)), frame), guess, model)
+
+        with stage(0.2, 1):
+            return staged_map(locate, times)
+
+    with stage(0.5, 1):
+        return [
+            one
+            for group in staged_map(second_pass, [group.tolist() for group in groups])
+            for one in group
+        ]
+
+
+def _first_pass(
+    read: Callable[[int], Pyramid], count: int, model: LinearModel
+) -> list[Located | None]:
+    located: list[Located | None] = [None] * count
+    mean, anchor, is_confirmed = None, 0, False
+    pose = Linear.identity(read(0).frame.values.ndim)
+    for time in range(count):
+        with stage(time / count, (time + 1) / count):
+            frame = read(time)
+            found = mean and _searched(Pair(mean.pyramid(), frame), pose, model)
+            if mean and found:
+                located[time], pose, is_confirmed = found, found.pose, True
+                mean.fade_and_follow(pose)
+                mean.add(frame.frame, pose)
+            elif not is_confirmed and not frame.frame.is_blank:
+                # Until two frames have matched, the earlier one may be the bad one.
+                mean, anchor = _Mean(frame.frame, pose), time
+                mean.add(frame.frame, pose)
+    if is_confirmed:
+        located[anchor] = Located(Linear.identity(pose.ndim), 1.0)
+    return located
+
+
+def _searched(pair: Pair, guess: Linear, model: LinearModel) -> Located | None:
+    if pair.moving.frame.is_blank:
+        return None
+    with stage(0, 0.7):
+        trial = Search(pair, model, False, guess).nearby(any_shift=True).trial
+    with stage(0.7, 1):
+        return trial and _refined(pair, trial.pose, model)
+
+
+def _refined(pair: Pair, guess: Linear, model: LinearModel) -> Located:
+    fit = refine(pair, guess, model, SAME_CONTRAST, pair.spacing_for(COARSEST_SIDE))
+    return Located(fit.pose, fit.pulls.score)
+
+
+def filled_in(located: Sequence[Located | None], centre: Doubles) -> list[Linear]:
+    """Every pose, with the missing ones on the straight path between their neighbours."""
+    known = {time: one.pose for time, one in enumerate(located) if one}
+    if not known:
+        return [Linear.identity(len(centre))] * len(located)
+    times, poses = list(known), list(known.values())
+
+    def between(place: float) -> Linear:
+        before, after, share = poses[int(place)], poses[ceil(place)], place % 1
+        if before is after:
+            return before
+        blend = Linear((1 - share) * before.matrix + share * after.matrix)
+        return Linear.taking(centre, blend.map_points(centre), polar(blend.block)[0])
+
+    return [between(place) for place in np.interp(range(len(located)), times, range(len(times)))]

@@ -1,0 +1,255 @@
+"""What registration finds: a map from the fixed image's world to the moving image's."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from math import prod
+from typing import Annotated, Any, overload
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.linalg import polar
+from scipy.spatial.transform import Rotation
+
+from napari_fovea.core.delivery import deliver, require_room
+from napari_fovea.core.errors import InputError
+from napari_fovea.core.grid import Grid
+from napari_fovea.core.image import Image, ImageLike, as_image
+from napari_fovea.core.interpolation import Interpolation, warp
+from napari_fovea.core.memory import require_memory
+from napari_fovea.core.parameters import Display, operation
+from napari_fovea.core.pixels import OutputType, output_dtype
+from napari_fovea.core.resampling import resampling_plan
+from napari_fovea.core.transforms import (
+    Deformation,
+    Doubles,
+    Linear,
+    Mapping,
+    between,
+    corners,
+    linear_part,
+    pixel_to_world,
+    unit_change,
+)
+from napari_fovea.core.units import length_unit
+
+# A tilt that lifts no corner by more than this many slices is none.
+FLAT = 0.1
+
+InterpolationSetting = Annotated[Interpolation, Display(advanced=True)]
+FillSetting = Annotated[float, Display(advanced=True, step=1)]
+OutputSetting = Annotated[OutputType, Display(advanced=True)]
+
+
+@dataclass(frozen=True, eq=False)
+class Transform:
+    """Takes world coordinates of the fixed image to those of the moving one, each in its own units.
+
+    `fixed` and `moving` are the spatial grids of the two images.
+    """
+
+    mapping: Mapping
+    fixed: Grid
+    moving: Grid
+
+    @classmethod
+    def from_common_unit(cls, mapping: Mapping, fixed: Grid, moving: Grid) -> "Transform":
+        """From a `mapping` that has both worlds in the fixed image's unit of length."""
+        space, unit = "ZYX"[-mapping.ndim :], length_unit(fixed)
+        to_own = unit_change(moving, space, unit).inverse()
+        grids = (grid.reordered("ZYX" if "Z" in grid.axes else space) for grid in (fixed, moving))
+        return cls(between(to_own, mapping, unit_change(fixed, space, unit)), *grids)
+
+    @property
+    def space(self) -> str:
+        return "ZYX"[-self.mapping.ndim :]
+
+    @property
+    def unit(self) -> str:
+        """The unit of `shift`."""
+        return length_unit(self.fixed)
+
+    @property
+    def in_common_unit(self) -> Mapping:
+        """The mapping with both worlds in `unit`."""
+        to_own = unit_change(self.fixed, self.space, self.unit).inverse()
+        return between(unit_change(self.moving, self.space, self.unit), self.mapping, to_own)
+
+    @property
+    def is_linear(self) -> bool:
+        return isinstance(self.mapping, Linear)
+
+    @property
+    def matrix(self) -> Doubles:
+        """The homogeneous matrix, in array order. A deformation comes on top of it."""
+        return linear_part(self.mapping).matrix.copy()
+
+    @property
+    def shift(self) -> Doubles:
+        """How far the centre of the fixed image goes, in `unit`."""
+        centre = self._to_world.map_points((np.array(self.fixed.sizes(self.space)) - 1) / 2)
+        return linear_part(self.in_common_unit).map_points(centre) - centre
+
+    @property
+    def scale(self) -> float:
+        """How many times larger things are in the moving image."""
+        return linear_part(self.in_common_unit).scale
+
+    @property
+    def is_mirrored(self) -> bool:
+        return bool(np.linalg.det(self.matrix) < 0)
+
+    @property
+    def angle(self) -> float:
+        """In 2D, degrees anticlockwise on screen, after any mirroring of X. In 3D, about its axis."""
+        turn = polar(linear_part(self.in_common_unit).block)[0]
+        turn[:, -1] *= -1 if self.is_mirrored else 1
+        if len(turn) == 3:
+            return float(np.degrees(Rotation.from_matrix(turn).magnitude()))
+        return float(np.degrees(np.arctan2(turn[1, 0], turn[0, 0])))
+
+    def map_points(self, points: ArrayLike) -> Doubles:
+        """Where (..., 2 or 3) points of the fixed image lie in the moving one."""
+        if np.shape(points)[-1:] != (self.mapping.ndim,):
+            raise InputError(f"This transform takes points with {self.mapping.ndim} coordinates.")
+        return self.mapping.map_points(points)
+
+    def inverse(self) -> "Transform":
+        """The transform with the fixed and the moving image swapped."""
+        return Transform(self.mapping.inverse(), self.moving, self.fixed)
+
+    def apply(self, image: ImageLike, **settings: Any) -> Image:
+        """`image`, from the moving image's world, on the fixed grid. See `apply_transform`."""
+        return apply_transform(image, self, **settings)
+
+    def place(self, image: Image) -> Image | None:
+        """The very pixels of `image` under an affine that puts them in the fixed world.
+
+        There is none for a deformation, or for a turn out of the plane of the slices.
+        """
+        mapping, grid = self.in_common_unit, image.grid
+        if not isinstance(mapping, Linear) or not set(self.space) <= set(grid.axes):
+            return None
+        placed = mapping.inverse() @ pixel_to_world(grid, self.space, self.unit)
+        if placed.ndim == 3:
+            level, middle = placed.block.copy(), (np.array(grid.sizes("ZYX")) - 1) / 2
+            level[0, 1:] = level[1:, 0] = 0
+            tilt = (corners(grid.sizes("ZYX")) - middle) @ (placed.block - level).T
+            if (np.abs(tilt) > FLAT * np.linalg.norm(level, axis=1)).any():
+                return None
+            placed = Linear.taking(middle, placed.map_points(middle), level)
+        placed = unit_change(self.fixed, self.space, self.unit).inverse() @ placed
+        places, affine = [*map(grid.axes.index, self.space), -1], grid.affine.copy()
+        affine[np.ix_(places, places)] = placed.matrix
+        units = dict(zip(grid.axes, grid.units, strict=True))
+        units |= zip(self.space, self.fixed.reordered(self.space).units, strict=True)
+        moved = Grid(grid.shape, grid.axes, affine, tuple(units.values()))
+        return image.changed(grid=moved)
+
+    def field(self) -> Image:
+        """What a deformation adds to the linear part, in `unit`, with a channel for each axis."""
+        mapping, grid = self.in_common_unit, self.fixed.reordered("C" + self.space)
+        require_memory(8 * len(self.space) * prod(grid.shape))
+        parts = np.zeros((len(self.space), *grid.shape[1:]), np.float32)
+        if isinstance(mapping, Deformation):
+            to_nodes = mapping.nodes.inverse() @ self._to_world
+            for part, at_nodes in zip(parts, mapping.field, strict=True):
+                part[:] = warp(at_nodes, to_nodes, part.shape, reach=np.inf)
+        return Image(parts, grid.axes, affine=grid.affine, units=grid.units)
+
+    @property
+    def _to_world(self) -> Linear:
+        return pixel_to_world(self.fixed, self.space, self.unit)
+
+
+@dataclass(frozen=True, eq=False)
+class Drift(Sequence[Transform]):
+    """A transform for each time point of a movie, from the steadied movie to that frame."""
+
+    frames: tuple[Transform, ...]
+
+    @overload
+    def __getitem__(self, time: int) -> Transform: ...
+    @overload
+    def __getitem__(self, time: slice) -> Sequence[Transform]: ...
+    def __getitem__(self, time: int | slice) -> Transform | Sequence[Transform]:
+        return self.frames[time]
+
+    def __len__(self) -> int:
+        return len(self.frames)
+
+    def __iter__(self) -> Iterator[Transform]:
+        return iter(self.frames)
+
+    def inverse(self) -> "Drift":
+        return Drift(tuple(frame.inverse() for frame in self))
+
+    def apply(self, movie: ImageLike, **settings: Any) -> Image:
+        """Another movie of as many frames, steadied alike. See `apply_transform`."""
+        return apply_transform(movie, self, **settings)
+
+
+@operation
+def apply_transform(
+    image: ImageLike,
+    transform: Transform | Drift,
+    inverse: bool = False,
+    interpolation: InterpolationSetting = "cubic",
+    fill: FillSetting = 0.0,
+    output_type: OutputSetting = "input",
+) -> Image:
+    """Resample an image that lies in the moving image's world onto the fixed image's grid.
+
+    Parameters
+    ----------
+    image
+        A plain array of the moving image's size is taken to lie on its pixels.
+    transform
+        From `register`, `stabilize` or `load_transform`.
+    inverse
+        Go the other way: from the fixed image to the moving one.
+    interpolation
+        How values between pixels are found. Nearest makes no new values, and labels always use it.
+    fill
+        The value of pixels that the image does not cover.
+    output_type
+        Round to the input's type, or keep fractions as float32.
+    """
+    transform = transform.inverse() if inverse else transform
+    frames = transform if isinstance(transform, Drift) else [transform]
+    first, stack = frames[0], "T" if isinstance(transform, Drift) else "Z"
+    source = as_image(image, stack=stack, smallest=1)
+    if not isinstance(image, Image):
+        source = on_pixels_of(first.moving, source, first.space)
+    if isinstance(transform, Drift) and source.grid.size("T") != len(transform):
+        raise InputError(
+            f"The drift has {len(transform)} time points and '{source.name}' has "
+            f"{source.grid.size('T')}: check its axes, or choose a movie of that length."
+        )
+    if first.space == "ZYX" and "Z" not in source.axes:
+        raise InputError(f"The transform is 3D and '{source.name}' has no Z axis: check its axes.")
+    mappings, dtype = (
+        [frame.in_common_unit for frame in frames],
+        output_dtype(output_type, source.dtype),
+    )
+    if source.details.is_labels:
+        interpolation, fill, dtype = "nearest", 0.0, output_dtype("input", source.dtype)
+    plan = resampling_plan(source, first.fixed, mappings, interpolation, fill, dtype)
+    (result,) = deliver(plan, [source])
+    return source.changed(grid=result.grid, data=result.data, levels=result.levels)
+
+
+def require_room_to_apply(image: Image, grid: Grid, output_type: OutputType) -> None:
+    """Refuse a resampled `image` on `grid` that would not fit, before a long estimate."""
+    plan = resampling_plan(
+        image, grid, None, "nearest", 0.0, output_dtype(output_type, image.dtype)
+    )
+    require_room(plan.grid, plan.tiling, plan.outputs, [image])
+
+
+def on_pixels_of(grid: Grid, plain: Image, space: str) -> Image:
+    """A `plain` array with the geometry of `grid`, if it has its size along `space`."""
+    if plain.grid.sizes(space) != grid.sizes(space):
+        return plain
+    return plain.changed(
+        grid=replace(grid.reordered(space).reordered(plain.axes), shape=plain.shape)
+    )

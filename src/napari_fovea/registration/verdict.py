@@ -1,0 +1,121 @@
+"""Whether a pose is the answer: it must stand out from chance, from its neighbours and from rivals."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum
+
+import numpy as np
+from scipy import fft
+
+from napari_fovea.core.filters import gaussian
+from napari_fovea.core.pixels import Floats
+from napari_fovea.core.transforms import Linear
+from napari_fovea.registration.frames import Pair
+from napari_fovea.registration.models import distance
+from napari_fovea.registration.orientation import orientation_field
+from napari_fovea.registration.refinement import Fit
+
+TREND_SIGMAS = {2: 8.0, 3: 4.0}
+# Poses are rivals once they differ by this share of the image, and by this many pixels.
+DISTINCT_SHARE, DISTINCT_PIXELS = 0.05, 4.0
+# In standard deviations. Chance has fewer poses to choose from near the one that was expected.
+NEARBY_PROMINENCE, LEAST_PROMINENCE, PLAIN_PROMINENCE = 7.5, 9.0, 15.0
+NEARBY = 0.15
+TIE = 0.75
+
+
+class Verdict(Enum):
+    """The outcome of a search, as a sentence for the user."""
+
+    FOUND = "The images were aligned."
+    BLANK = "No alignment was found: an image shows no detail to compare."
+    UNRELATED = "No alignment was found: no pose fits better than chance."
+    AMBIGUOUS = "No alignment was found: several different poses fit about equally well."
+    POINTS_DISAGREE = "No alignment was found: the paired points do not fit this model."
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A refined pose. `evidence` is how well edges line up there, times the root of their number."""
+
+    fit: Fit
+    evidence: float
+
+    @property
+    def pose(self) -> Linear:
+        return self.fit.pose
+
+    def ties_with(self, best: "Trial") -> bool:
+        return self.evidence >= TIE * best.evidence
+
+
+class Judge:
+    """Weighs poses of one pair at one pixel size."""
+
+    def __init__(self, pair: Pair, side: float) -> None:
+        self.pair = pair
+        self.fixed = pair.fixed.at(pair.spacing_for(side))
+        self.field = _local_orientations(self.fixed.detail.values)
+        self.reach = max(DISTINCT_SHARE * pair.size, DISTINCT_PIXELS * self.fixed.spacing)
+        self._energy = np.square(self.field).sum(axis=0).ravel()
+
+    def evidence(self, pose: Linear) -> float:
+        """The NCC of the two orientation fields, times the root of the pixels that they share."""
+        warped = self._moving_field(pose)
+        shared = ((warped[0] != 0) & (self.field[0] != 0)).ravel().astype(np.float32)
+        energies = (self._energy @ shared) * (np.square(warped).sum(axis=0).ravel() @ shared)
+        return float(np.vdot(self.field, warped) * np.sqrt(shared.sum() / max(energies, 1e-12)))
+
+    def are_distinct(self, first: Linear, second: Linear) -> bool:
+        return distance(first, second, self.fixed.corners) > 1.5 * self.reach
+
+    def verdict(self, trials: Sequence[Trial], expected: Linear, must_be_plain: bool) -> Verdict:
+        """On the first of `trials`, which are distinct and sorted. A plain case is of one modality."""
+        best, *rivals = trials
+        if must_be_plain and not best.fit.pulls.is_same_contrast:
+            return Verdict.UNRELATED
+        prominence, repeat = self.peak(best.pose)
+            (
+                round(best.evidence),
+                round(prominence, 1),
+                round(repeat, 2),
+                round(rivals[0].evidence / best.evidence if rivals else 0, 2),
+            )
+        )
+        moved = distance(best.pose, expected, self.fixed.corners)
+        needed = NEARBY_PROMINENCE if moved < NEARBY * self.pair.size else LEAST_PROMINENCE
+        if prominence < (PLAIN_PROMINENCE if must_be_plain else needed):
+            return Verdict.UNRELATED
+        if repeat > TIE or any(rival.ties_with(best) for rival in rivals):
+            return Verdict.AMBIGUOUS
+        # Stripes can slide, and a disc can turn, with no loss.
+        move = best.fit.loosest_move(self.reach)
+        beside = np.mean([self.evidence(best.pose @ way) for way in (move, move.inverse())])
+        return Verdict.AMBIGUOUS if beside > TIE * best.evidence else Verdict.FOUND
+
+    def peak(self, pose: Linear) -> tuple[float, float]:
+        """The agreement at `pose` against that at all distant shifts of it.
+
+        Returns it in their standard deviations, and the best of them as a share of it.
+        """
+        shape, axes = self.fixed.shape, range(1, self.field.ndim)
+        spectra = fft.rfftn(np.stack([self.field, self._moving_field(pose)]), axes=np.add(axes, 1))
+        surface = fft.irfftn((spectra[0].conj() * spectra[1]).sum(axis=0), shape)
+        shifts = np.ix_(*map(fft.fftfreq, shape, 1 / (self.fixed.spacings * shape)))
+        distant = surface[sum(shift**2 for shift in shifts) > self.reach**2]
+        if (height := float(surface.flat[0])) <= 0 or not distant.size:
+            return 0.0, 1.0
+        return (height - float(distant.mean())) / float(distant.std()), float(
+            distant.max()
+        ) / height
+
+    def _moving_field(self, pose: Linear) -> Floats:
+        moving = self.pair.moving.at(self.fixed.spacing * pose.scale)
+        return _local_orientations(moving.detail.seen_from(self.fixed, pose))
+
+
+def _local_orientations(values: Floats) -> Floats:
+    """The orientation field less its trend, so that a long outline cannot carry a pose alone."""
+    field = orientation_field(values)
+    trend = gaussian(field, [0] + [TREND_SIGMAS[values.ndim]] * values.ndim)
+    return np.where(field != 0, field - trend, field)
