@@ -75,13 +75,6 @@ class Judge:
         if must_be_plain and not best.fit.pulls.is_same_contrast:
             return Verdict.UNRELATED
         prominence, repeat = self.peak(best.pose)
-            (
-                round(best.evidence),
-                round(prominence, 1),
-                round(repeat, 2),
-                round(rivals[0].evidence / best.evidence if rivals else 0, 2),
-            )
-        )
         moved = distance(best.pose, expected, self.fixed.corners)
         needed = NEARBY_PROMINENCE if moved < NEARBY * self.pair.size else LEAST_PROMINENCE
         if prominence < (PLAIN_PROMINENCE if must_be_plain else needed):
