@@ -33,6 +33,12 @@ contributions:
     - id: napari-fovea.train_denoiser
       title: Train Denoiser
       python_name: napari_fovea.widgets.train_denoiser:TrainDenoiserPanel
+    - id: napari-fovea.run_recipe
+      title: Run Recipe
+      python_name: napari_fovea.widgets.run_recipe:RunRecipePanel
+    - id: napari-fovea.save_recipe
+      title: Save the Selected Layer's Recipe
+      python_name: napari_fovea.widgets.save_recipe:save_selected_recipe
     - id: napari-fovea.open
       title: Open with Fovea
       python_name: napari_fovea.widgets.open_files:open_with_fovea
@@ -118,9 +124,14 @@ contributions:
       display_name: Measure Vessels
     - command: napari-fovea.train_denoiser
       display_name: Train Denoiser
+    - command: napari-fovea.run_recipe
+      display_name: Run Recipe
   menus:
     napari/file/io_utilities:
       - command: napari-fovea.open
+    napari/layers/data:
+      - command: napari-fovea.run_recipe
+      - command: napari-fovea.save_recipe
     napari/layers/filter:
       - command: napari-fovea.denoise
       - command: napari-fovea.train_denoiser

@@ -1,3 +1,5 @@
+from .batch import find_cases as find_cases
+from .batch import run_batch as run_batch
 from .core.errors import InputError as InputError
 from .core.image import Image as Image
 from .denoising import denoise as denoise
@@ -6,6 +8,8 @@ from .fusion import fusion_quality as fusion_quality
 from .fusion import lost_edges as lost_edges
 from .io import read as read
 from .io import write as write
+from .recipe import load_recipe as load_recipe
+from .recipe import run_recipe as run_recipe
 from .registration import load_transform as load_transform
 from .registration import match_template as match_template
 from .registration import register as register

@@ -20,7 +20,7 @@ from medical_phantom import (
 )
 
 import napari_fovea as fovea
-from napari_fovea.io import SeveralSeriesError, is_one_image, reading
+from napari_fovea.io import SeveralSeriesError, reading
 
 # These come with pydicom.
 EXAMPLES = Path(pydicom.__file__).parent / "data" / "test_files"
@@ -148,7 +148,6 @@ def test_strays_copies_and_reports_change_nothing(tmp_path):
         (tmp_path / name).write_bytes(b"stray")
     (tmp_path / "IM3 copy").write_bytes((tmp_path / "IM3").read_bytes())
     (tmp_path / "report.dcm").write_bytes((EXAMPLES / "reportsi.dcm").read_bytes())
-    assert is_one_image(tmp_path)
     assert_phantom(fovea.read(tmp_path))
 
 

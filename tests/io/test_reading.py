@@ -14,7 +14,7 @@ from medical_phantom import dataset, save
 from PIL import Image as Picture
 
 import napari_fovea as fovea
-from napari_fovea.io import SeveralSeriesError, can_read, is_one_image
+from napari_fovea.io import SeveralSeriesError, can_read
 
 IN_PIXELS = ((1, 1), ("pixel", "pixel"))
 
@@ -222,7 +222,6 @@ def test_slices_come_in_natural_order(tmp_path, names):
     assert (image.data[:, 0, 0].tolist(), image.name) == ([0, 1, 2, 3], "срезы 1")
     assert sum(map(can_read, folder.iterdir())) == 4
     assert can_read(folder)
-    assert not is_one_image(folder)
 
 
 def test_names_that_count_along_two_axes(tmp_path):

@@ -91,11 +91,3 @@ def can_read(path: PathLike) -> bool:
     if not path.is_file():
         return False
     return bool(split_name(path)[1]) or (os.access(path, os.R_OK) and file_format(path) == "dicom")
-
-
-def is_one_image(path: PathLike) -> bool:
-    """Whether `path` is an image that must not be split: a file, a zarr or a DICOM folder."""
-    path = Path(path)
-    if not path.is_dir():
-        return can_read(path)
-    return is_zarr(path) or any(file_format(file) == "dicom" for file in files_in(path))

@@ -53,7 +53,7 @@ def written_whole(path: Path, *, overwrite: bool = False) -> Iterator[Path]:
     It lies in a hidden folder `.fovea-*.partial` beside `path`, which only a killed process
     leaves behind.
     """
-    _require_free(path, overwrite)
+    require_free(path, overwrite)
     path.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(".partial", ".fovea-", path.parent) as scratch:
         draft = Path(scratch).absolute() / path.name
@@ -62,14 +62,15 @@ def written_whole(path: Path, *, overwrite: bool = False) -> Iterator[Path]:
         if draft.is_file():
             with draft.open("r+b") as file:
                 os.fsync(file.fileno())
-        _require_free(path, overwrite)
+        require_free(path, overwrite)
         if path.exists() and (path.is_dir() or draft.is_dir()):
             _swap(draft, path)
         else:
             draft.replace(path)
 
 
-def _require_free(path: Path, overwrite: bool) -> None:
+def require_free(path: Path, overwrite: bool) -> None:
+    """Refuse a `path` that `written_whole` would refuse, before work that takes long."""
     if path.is_dir() and not formats.is_zarr(path):
         raise InputError(f"'{path.name}' is a folder that is not an image: choose another name.")
     if os.path.lexists(path) and not overwrite:

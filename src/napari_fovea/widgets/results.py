@@ -13,6 +13,7 @@ from napari_fovea.core.sampling import value_range
 from napari_fovea.io.slabs import arranged
 from napari_fovea.widgets import provenance
 from napari_fovea.widgets.geometry import describe
+from napari_fovea.widgets.history import History
 from napari_fovea.widgets.sources import Source
 
 Kind = Literal["image", "labels", "points", "shapes", "vectors"]
@@ -43,9 +44,12 @@ class Outcome:
 def made_by(
     operation: Callable[..., object], sources: Sequence[Source], settings: Mapping[str, object]
 ) -> dict[str, Any]:
-    """The record for the layers that `operation` made from `sources`."""
-    step = provenance.new_step(operation, [source.name for source in sources], settings)
-    return provenance.record([source.steps for source in sources], step)
+    """The record for the layers that `operation` made from `sources`, its required images.
+
+    `settings` are its other keywords, with a `Source` for an optional image or a transform.
+    """
+    history = History()
+    return history.record(history.add_call(operation, sources, settings))
 
 
 def image_layer(

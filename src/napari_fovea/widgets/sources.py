@@ -5,13 +5,12 @@ from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
-import dask.array
 import numpy as np
 from napari.layers import Image as ImageLayer
 from napari.layers import Layer
 from numpy.typing import ArrayLike, NDArray
 
-from napari_fovea.core.errors import InputError
+from napari_fovea.core.channels import stack_channels
 from napari_fovea.core.grid import Grid
 from napari_fovea.core.image import Image
 from napari_fovea.widgets import provenance
@@ -27,6 +26,7 @@ class Source:
 
     `image` has the user's `correction` in it, and `grid` is its geometry without colour.
     `placement` and `look` are keywords for a new layer, and `matrix` is the whole placement.
+    `record` is the layer's `metadata["fovea"]`.
     """
 
     image: Image
@@ -35,7 +35,7 @@ class Source:
     placement: dict[str, Any]
     matrix: NDArray[np.float64]
     look: dict[str, Any]
-    steps: list[provenance.Step]
+    record: dict[str, Any]
 
     @classmethod
     def of(cls, layer: Layer, correction: Correction, stack: str = "Z") -> "Source":
@@ -51,12 +51,16 @@ class Source:
         placement |= {name: tuple(getattr(layer, name)) for name in PLACEMENT[-2:]}
         placement["affine"] = layer.affine.affine_matrix.copy()
         look = {name: deepcopy(getattr(layer, name)) for name in LOOK} if is_image else {}
-        steps = provenance.steps_of(layer.metadata)
-        return cls(image, grid, correction, placement, layer_matrix(layer), look, steps)
+        record = deepcopy(dict(provenance.record_of(layer.metadata)))
+        return cls(image, grid, correction, placement, layer_matrix(layer), look, record)
 
     @property
     def name(self) -> str:
         return self.image.name
+
+    @property
+    def steps(self) -> list[provenance.Step]:
+        return list(self.record.get("steps", []))
 
     def world_to_pixels(self, points: ArrayLike) -> NDArray[np.float64]:
         """Points in the world of `image` as pixel indices, for a layer that takes `placement`.
@@ -77,38 +81,7 @@ def drawn_at(layer: Layer, points: ArrayLike) -> NDArray[np.float64]:
 
 def as_channels(sources: Sequence[Source]) -> Image:
     """Layers on one grid as one image, with a C axis if there are several. Loads no pixels."""
-    first, *others = (source.image for source in sources)
-    if not others:
-        return first
-    for other in others:
-        if (other.shape, other.axes) != (first.shape, first.axes):
-            raise InputError(
-                f"'{first.name}' and '{other.name}' differ in shape or axes, so they cannot be "
-                "channels of one image: tick one of them."
-            )
-    if first.grid.size("C") > 1:
-        raise InputError(f"'{first.name}' has channels of its own: tick it alone.")
-    planes = [image.select({"C": 0}) for image in (first, *others)]
-    grid = planes[0].grid.reordered("C" + planes[0].axes)
-    chunks = [1 if axis in "TZ" else -1 for axis in planes[0].axes]
-    stacked = dask.array.stack([_lazy(plane, chunks) for plane in planes])
-    return Image(stacked, grid.axes, affine=grid.affine, units=grid.units, name=first.name)
-
-
-def _lazy(image: Image, chunks: list[int]) -> Any:
-    if isinstance(image.data, np.ndarray):
-        # Through a wrapper, since dask copies a NumPy array that it is handed.
-        return dask.array.from_array(_Uncopied(image.data), chunks, name=False)
-    return image.data
-
-
-class _Uncopied:
-    def __init__(self, array: NDArray[Any]) -> None:
-        self._array = array
-        self.shape, self.dtype, self.ndim = array.shape, array.dtype, array.ndim
-
-    def __getitem__(self, key: Any) -> Any:
-        return self._array[key]
+    return stack_channels([source.image for source in sources])
 
 
 def _mapped(matrix: NDArray[np.floating], points: ArrayLike) -> NDArray[np.float64]:

@@ -1,0 +1,176 @@
+"""What a batch remembers, in the hidden folder `.fovea` among its results.
+
+Every change is one rename, in an order that leaves the ledger true wherever the process dies.
+"""
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+from uuid import uuid4
+
+from filelock import FileLock, Timeout
+
+from napari_fovea.core.errors import InputError
+from napari_fovea.io.formats import is_zarr
+
+FORMAT_VERSION = 1
+HOME = ".fovea"
+
+# A case that is "started" in the ledger of an idle folder was cut off.
+Status = Literal["started", "done", "flagged", "unreliable", "failed"]
+# "columns" and "data", a list for each row, as pandas splits a table.
+Table = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Picture:
+    """A thumbnail, as a JPEG file in base 64."""
+
+    caption: str
+    jpeg: str
+
+
+@dataclass
+class Record:
+    """One case. `fingerprint` stands for all that went in, and `files` has each result's stamp."""
+
+    identity: str
+    name: str
+    status: Status = "started"
+    message: str = ""
+    fingerprint: str = ""
+    method: str = ""
+    version: str = ""
+    files: dict[str, str] = field(default_factory=dict)
+    tables: list[str] = field(default_factory=list)
+    columns: dict[str, Any] = field(default_factory=dict)
+    guesses: list[str] = field(default_factory=list)
+    before: list[Picture] = field(default_factory=list)
+    after: list[Picture] = field(default_factory=list)
+
+    @property
+    def has_failed(self) -> bool:
+        return self.status not in ("done", "flagged")
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()[:32]
+
+
+def stamp(path: Path) -> str:
+    """Changes when a file, or any file in a folder, does. Renaming `path` leaves it as it is."""
+    files = sorted(path.rglob("*")) if path.is_dir() else [path]
+    # A file manager drops its own hidden files anywhere.
+    counted = [file for file in files if file.name != ".DS_Store" and os.path.isfile(file)]  # noqa: PTH113
+    states = ((file.relative_to(path), file.stat()) for file in counted)
+    return digest([(name.as_posix(), state.st_size, state.st_mtime_ns) for name, state in states])
+
+
+class Ledger:
+    """The records of the cases in the folder `out`, and which of its files are the batch's own."""
+
+    def __init__(self, out: Path) -> None:
+        self.out, self._home = out, out / HOME
+        self.scratch = self._home / "scratch"
+
+    @contextmanager
+    def opened(self) -> Iterator[None]:
+        """Keep other batches out, and clear away what one that was killed has left."""
+        self._home.mkdir(parents=True, exist_ok=True)
+        try:
+            held = FileLock(self._home / "lock").acquire(timeout=0)
+        except Timeout:
+            raise InputError(
+                f"Another batch is writing to '{self.out.name}': wait, or choose another folder."
+            ) from None
+        with held:
+            shutil.rmtree(self.scratch, ignore_errors=True)
+            for folder in ("scratch", "cases", "tables", "files"):
+                (self._home / folder).mkdir(exist_ok=True)
+            try:
+                yield
+            finally:
+                shutil.rmtree(self.scratch, ignore_errors=True)
+
+    def records(self) -> dict[str, Record]:
+        """By identity."""
+        stored = filter(None, map(_load, (self._home / "cases").glob("*.json")))
+        return {entry["identity"]: _record(entry) for entry in stored}
+
+    def keep(self, record: Record) -> None:
+        self._store(asdict(record), self._home / "cases" / f"{digest(record.identity)}.json")
+
+    def keep_table(self, record: Record, kind: str, table: Table) -> None:
+        """A case's rows of the table `kind` wait here for the end of the batch."""
+        self._store(table, self._table(record, kind))
+
+    def table(self, record: Record, kind: str) -> Table | None:
+        return _load(self._table(record, kind))
+
+    def is_whole(self, record: Record) -> bool:
+        """Whether the case's results are all there, as they were written."""
+        tables = all(self.table(record, kind) for kind in record.tables)
+        return tables and all(stamp(self.out / name) == was for name, was in record.files.items())
+
+    def has_written(self, name: str) -> bool:
+        return self._claim(name).is_file()
+
+    def require_free(self, name: str, owner: str, overwrite: bool) -> None:
+        """Refuse to replace a file, unless it is as `owner` left it or `overwrite` allows it."""
+        path = self.out / name
+        if path.is_dir() and not is_zarr(path):
+            raise InputError(f"'{name}' is a folder that is not an image: move it away.")
+        if overwrite or not os.path.lexists(path):
+            return
+        if _load(self._claim(name)) != {"owner": owner, "stamp": stamp(path)}:
+            raise InputError(
+                f"'{name}' exists, and this batch did not write it as it is now: move it away, "
+                "or ask to overwrite it."
+            )
+
+    def publish(self, draft: Path, owner: str) -> str:
+        """Move a file or folder from `scratch` to `out`, and return its stamp."""
+        path, replaced, its_stamp = self.out / draft.name, self.scratch / uuid4().hex, stamp(draft)
+        replaced.mkdir()
+        if os.path.lexists(path):
+            path.rename(replaced / path.name)
+        self._store({"owner": owner, "stamp": its_stamp}, self._claim(path.name))
+        draft.rename(path)
+        shutil.rmtree(replaced)
+        return its_stamp
+
+    def _table(self, record: Record, kind: str) -> Path:
+        return self._home / "tables" / f"{digest(record.identity)}.{kind}.json"
+
+    def _claim(self, name: str) -> Path:
+        return self._home / "files" / f"{digest(name)}.json"
+
+    def _store(self, content: dict[str, Any], path: Path) -> None:
+        draft = self.scratch / uuid4().hex
+        draft.write_text(json.dumps({"format": FORMAT_VERSION, **content}), "ascii")
+        draft.replace(path)
+
+
+def _load(path: Path) -> dict[str, Any] | None:
+    try:
+        content: dict[str, Any] = json.loads(path.read_bytes())
+    except (FileNotFoundError, ValueError):  # A power cut can leave a file empty.
+        return None
+    if content.pop("format") > FORMAT_VERSION:
+        raise InputError(
+            f"A newer Fovea wrote to '{path.parents[2].name}': update napari-fovea, or choose "
+            "another folder."
+        )
+    return content
+
+
+def _record(entry: dict[str, Any]) -> Record:
+    pictures = {side: [Picture(**each) for each in entry[side]] for side in ("before", "after")}
+    entry.update(pictures)
+    return Record(**entry)

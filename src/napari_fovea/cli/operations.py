@@ -1,0 +1,155 @@
+"""A command for each operation, built from its parameter records. Each runs a one-step recipe."""
+
+import inspect
+import json
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from cyclopts import Group, Parameter
+
+from napari_fovea.batch.cases import Case, cases_of
+from napari_fovea.cli.console import explained
+from napari_fovea.cli.options import NO_OPTIONS, WRITING, Options
+from napari_fovea.cli.run import to_file, to_folder
+from napari_fovea.core import parameters as records
+from napari_fovea.core.errors import InputError
+from napari_fovea.io import split_name
+from napari_fovea.io.formats import absolute
+from napari_fovea.recipe import Recipe, parse_recipe
+from napari_fovea.recipe.catalogue import ACTIONS, function_of, slots
+from napari_fovea.recipe.model import FORMAT_VERSION
+
+OPERATIONS = {
+    "fuse": "fuse",
+    "register": "register",
+    "stabilize": "stabilize",
+    "denoise": "denoise",
+    "vessels": "segment_vessels",
+    "measure": "measure_vessels",
+}
+TYPES: dict[records.Kind, Any] = {kind: hint for hint, kind in records.KINDS.items()}
+SETTINGS, ADVANCED = Group("Settings", sort_key=0), Group("Advanced settings", sort_key=1)
+OUT_HELP = (
+    "A folder, for any number of cases with their tables and page. Or, for one case, a file that "
+    "ends in {endings}."
+)
+EACH_HELP = "Fuse each input on its own, as a stack, and not all of them together."
+
+
+def __getattr__(name: str) -> Callable[..., int]:
+    """Only the command that is called is built, so that only its method is imported."""
+    if name not in OPERATIONS:
+        raise AttributeError(name)
+    operation = OPERATIONS[name]
+    signature = inspect.Signature(_signature(operation))
+
+    def command(*args: Any, **kwargs: Any) -> int:
+        return explained(lambda: _run(operation, **signature.bind(*args, **kwargs).arguments))
+
+    command.__signature__ = signature  # type: ignore[attr-defined]
+    command.__annotations__ = {key: each.annotation for key, each in signature.parameters.items()}
+    return command
+
+
+def _signature(operation: str) -> list[inspect.Parameter]:
+    function, extras = function_of(operation), ACTIONS[operation].parts[1:]
+    named, main = slots(function), _main_input(operation)
+    arguments, options = [], []
+    for name, record in records.parameters(function).items():
+        if name in named and named[name].is_required:
+            paths = list[Path] if name == main else Path
+            hint: Any = Annotated[paths, Parameter(help=record.help)]
+            kind = inspect.Parameter.POSITIONAL_ONLY
+            arguments.append(inspect.Parameter(name, kind, annotation=hint))
+        elif name not in extras:
+            options.append(_setting(record, is_image=name in named))
+    endings = ".ome.tif, .ome.zarr, .nii, .nii.gz or .png" if ACTIONS[operation].parts else ".csv"
+    out_help = OUT_HELP.format(endings=endings)
+    options.append(_option("out", Path, inspect.Parameter.empty, WRITING, help=out_help))
+    if extras:
+        also = list[Literal[extras]]  # type: ignore[valid-type]
+        options.append(_option("also", also | None, None, WRITING, help="Save this too."))
+    if named[main].takes_several:
+        options.append(_option("each", bool, False, help=EACH_HELP, group=SETTINGS, negative=()))
+    return [*arguments, *options, _option("options", Options, NO_OPTIONS)]
+
+
+def _setting(record: records.Parameter, is_image: bool) -> inspect.Parameter:
+    limits = {"At least": record.minimum, "At most": record.maximum}
+    notes = [f"{word} {limit:g}." for word, limit in limits.items() if limit is not None]
+    hint = Literal[record.choices] if record.choices else TYPES.get(record.kind, str)
+    if is_image:
+        hint, notes = Path, ["An image file."]
+    elif record.kind == "data":
+        notes = ["Written as JSON, with null for None."]
+    is_rare = record.display.advanced or record.kind == "data"
+    return _option(
+        record.name,
+        hint | None if record.optional else hint,
+        record.default,
+        help=" ".join([record.help, *notes]),
+        group=ADVANCED if is_rare else SETTINGS,
+        negative=None if record.default is True else (),
+    )
+
+
+def _option(name: str, hint: Any, default: Any, *marks: Any, **look: Any) -> inspect.Parameter:
+    annotation = Annotated[hint, *marks, Parameter(**look)]
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation
+    )
+
+
+def _main_input(operation: str) -> str:
+    """The parameter that differs from case to case: the last that takes a required image."""
+    return [name for name, slot in slots(function_of(operation)).items() if slot.is_required][-1]
+
+
+def _run(
+    operation: str,
+    out: Path,
+    options: Options = NO_OPTIONS,
+    also: Sequence[str] | None = None,
+    each: bool = False,
+    **given: Any,
+) -> int:
+    named, main = slots(function_of(operation)), _main_input(operation)
+    paths = [absolute(path) for path in given.pop(main)]
+    common = {name: absolute(given.pop(name)) for name in named if given.get(name)}
+    is_together = named[main].takes_several and not each
+    if is_together and len(paths) > 1:
+        own = {f"source_{place}": path for place, path in enumerate(paths)}
+    else:
+        own = {main: paths[0]}
+    step = {name: name for name in common} | {main: list(own)} | _settings(operation, given)
+    recipe = options.applied_to(_recipe(operation, [*common, *own], step, also or ()))
+    is_file = bool(split_name(out)[1]) or out.suffix.lower() == ".csv"
+    if is_file and len(paths) > 1 and not is_together:
+        raise InputError(f"'{out.name}' can hold one result: give --out a folder for several.")
+    if is_file:
+        return to_file(recipe, common | own, absolute(out), options)
+    if is_together:
+        return to_folder(recipe, [Case.of(common | own, paths[0])], out, options)
+    return to_folder(recipe, cases_of(main, paths, common, stacks=options.stacks), out, options)
+
+
+def _settings(operation: str, given: dict[str, Any]) -> dict[str, Any]:
+    known, settings = records.parameters(function_of(operation)), {}
+    for name, value in given.items():
+        if value != known[name].default:
+            try:
+                settings[name] = json.loads(value) if known[name].kind == "data" else value
+            except ValueError:
+                raise InputError(
+                    f"{name} '{value}' is not JSON: write it as in [[0, 9], null] or [\"gray\"]."
+                ) from None
+            known[name].check(settings[name])
+    return settings
+
+
+def _recipe(operation: str, inputs: list[str], step: dict[str, Any], also: Sequence[str]) -> Recipe:
+    action = ACTIONS[operation]
+    save = [action.word, *(f"{action.word}.{part}" for part in also)] if action.parts else []
+    steps = [{"operation": operation, **step}]
+    return parse_recipe({"format": FORMAT_VERSION, "inputs": inputs, "steps": steps, "save": save})

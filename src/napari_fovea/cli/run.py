@@ -1,0 +1,84 @@
+"""`fovea run`, and the two ways in which any command delivers: to a folder, or to a file."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated
+
+from napari_fovea.batch import Case, find_cases, run_batch
+from napari_fovea.batch.ledger import Record
+from napari_fovea.batch.single import run_to_file
+from napari_fovea.cli.console import FAILED, SUCCEEDED, explained, progress_bar, say
+from napari_fovea.cli.options import NO_OPTIONS, WRITING, Options
+from napari_fovea.recipe import Recipe, load_recipe
+
+HOW_TO_NAME_AXES = "Name them with --axes."
+
+
+def run(
+    recipe: Path,
+    inputs: list[Path],
+    /,
+    *,
+    out: Annotated[Path, WRITING],
+    options: Options = NO_OPTIONS,
+) -> int:
+    """Run a recipe on files, folders or a CSV file of cases.
+
+    Parameters
+    ----------
+    recipe
+        A TOML file of steps.
+    inputs
+        Images and folders of images. For a recipe with several inputs, a CSV file with a column
+        for each and a row a case, or else the images of one case, in order.
+    out
+        The folder for the results, the tables and the page.
+    """
+
+    def work() -> int:
+        loaded = options.applied_to(load_recipe(recipe))
+        return to_folder(loaded, find_cases(loaded, inputs, stacks=options.stacks), out, options)
+
+    return explained(work)
+
+
+def to_folder(recipe: Recipe, cases: Sequence[Case], out: Path, options: Options) -> int:
+    def tell(record: Record) -> None:
+        say(f"{record.status}: {record.name}", "red" if record.has_failed else "")
+
+    with progress_bar():
+        batch = run_batch(
+            recipe,
+            cases,
+            out,
+            file_format=options.format,
+            overwrite=options.overwrite,
+            scheduler=options.scheduler,
+            on_case=tell,
+        )
+    if guesses := [guess for record in batch.records for guess in record.guesses]:
+        others = f" So are those of {len(guesses) - 1:,} more." if guesses[1:] else ""
+        say(f"{guesses[0]}{others} {HOW_TO_NAME_AXES}", "yellow")
+    say(f"{batch.summary} See {batch.page}")
+    for record in sorted(batch.records, key=lambda record: record.has_failed):
+        if record.message:
+            style = "red" if record.has_failed else "yellow"
+            say(f"  {record.name} ({record.status}): {record.message}", style)
+    return FAILED if batch.failures else SUCCEEDED
+
+
+def to_file(recipe: Recipe, inputs: Mapping[str, Path], out: Path, options: Options) -> int:
+    with progress_bar():
+        result, written = run_to_file(
+            recipe, inputs, out, overwrite=options.overwrite, scheduler=options.scheduler
+        )
+    for warning in (*(f"{guess} {HOW_TO_NAME_AXES}" for guess in result.guesses), *result.warnings):
+        say(warning, "yellow")
+    figures = [
+        f"{name.partition('.')[2]} {value if isinstance(value, str) else format(value, '.4g')}"
+        for name, value in result.figures.items()
+    ]
+    say(", ".join([result.method, *figures]))
+    for path in written:
+        say(f"Wrote {path}")
+    return SUCCEEDED

@@ -1,0 +1,73 @@
+"""What each operation's result adds to a case's tables."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+if TYPE_CHECKING:
+    from napari_fovea.denoising import Denoised
+    from napari_fovea.fusion import Fused
+    from napari_fovea.registration import Registered
+    from napari_fovea.vessels import VesselMeasurements, VesselSegmentation
+
+# The table with a row for each frame of a case. All others have a row for each thing found.
+IMAGES = "images"
+
+
+@dataclass(frozen=True)
+class Findings:
+    """`choice` is the method that the operation chose, and `figures` hold for the whole case.
+
+    A `warning` asks for a look at the result. A `refusal` says why it must not be used.
+    """
+
+    choice: str = ""
+    figures: dict[str, float | str] = field(default_factory=dict)
+    tables: dict[str, pd.DataFrame] = field(default_factory=dict)
+    warning: str = ""
+    refusal: str = ""
+
+
+def nothing(_: object) -> Findings:
+    return Findings()
+
+
+def of_denoising(result: "Denoised") -> Findings:
+    sigmas = [float(model.sigma) for model in result.noise]
+    names = [f"noise_sigma_{at}" for at in range(len(sigmas))] if sigmas[1:] else ["noise_sigma"]
+    return Findings(figures=dict(zip(names, sigmas, strict=True)))
+
+
+def of_fusion(result: "Fused") -> Findings:
+    return Findings(result.method)
+
+
+def of_registration(result: "Registered") -> Findings:
+    transform = result.transform
+    shifts = zip(transform.space.lower(), transform.shift.tolist(), strict=True)
+    figures: dict[str, float | str] = {
+        "score": float(result.score),
+        **{f"shift_{axis}": length for axis, length in shifts},
+        "shift_unit": transform.unit,
+        "angle": float(transform.angle),
+        "scale": float(transform.scale),
+    }
+    return Findings(result.model, figures, refusal="" if result.reliable else result.message)
+
+
+def of_drift(result: Any) -> Findings:
+    return Findings()
+
+
+def of_matches(result: Any) -> Findings:
+    return Findings()
+
+
+def of_segmentation(result: "VesselSegmentation") -> Findings:
+    reasons = dict.fromkeys(result.mask.flags.values())
+    return Findings(result.method, warning=f"Flagged: {'; '.join(reasons)}." if reasons else "")
+
+
+def of_measuring(result: "VesselMeasurements") -> Findings:
+    return Findings(tables={IMAGES: result.summaries, "segments": result.segments})

@@ -1,0 +1,168 @@
+"""One case through a recipe."""
+
+from collections.abc import Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+
+from napari_fovea.core.delivery import Delivery, delivered_by
+from napari_fovea.core.errors import InputError
+from napari_fovea.core.image import Image, ImageLike
+from napari_fovea.core.parameters import parameters
+from napari_fovea.core.progress import stage
+from napari_fovea.io.formats import PathLike
+from napari_fovea.io.scratch import Spilling
+from napari_fovea.recipe.catalogue import function_of
+from napari_fovea.recipe.findings import Findings
+from napari_fovea.recipe.geometry import open_input
+from napari_fovea.recipe.model import Recipe, Step
+from napari_fovea.recipe.spelling import require_known
+
+Input = ImageLike | PathLike
+
+IN_MEMORY_OR_ON_DISK = Spilling(most_bytes=1 << 30)
+OPENING_SHARE = 0.02
+
+
+@dataclass
+class RecipeResult:
+    """What one case gave.
+
+    `saved` has the images and transforms that the recipe saves, `findings` each step's figures
+    and tables, and `settings` what it ran with, all by name. `guesses` say where an input did not
+    name its axes.
+    """
+
+    inputs: dict[str, Image] = field(default_factory=dict)
+    saved: dict[str, Any] = field(default_factory=dict)
+    findings: dict[str, Findings] = field(default_factory=dict)
+    settings: dict[str, dict[str, Any]] = field(default_factory=dict)
+    guesses: list[str] = field(default_factory=list)
+    methods: list[str] = field(default_factory=list)
+
+    @property
+    def method(self) -> str:
+        """The operations in order, each with the method that it chose."""
+        return " > ".join(self.methods)
+
+    @property
+    def warnings(self) -> list[str]:
+        return [found.warning for found in self.findings.values() if found.warning]
+
+    @property
+    def figures(self) -> dict[str, float | str]:
+        """Each step's figures, as in "aligned.score"."""
+        return {
+            f"{name}.{figure}": value
+            for name, found in self.findings.items()
+            for figure, value in found.figures.items()
+        }
+
+    @property
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """Such as "images" and "segments". Where several steps fill one, rows name their step."""
+        parts: dict[str, dict[str, pd.DataFrame]] = {}
+        for name, found in self.findings.items():
+            for kind, table in found.tables.items():
+                parts.setdefault(kind, {})[name] = table
+        return {kind: _joined(tables) for kind, tables in parts.items()}
+
+
+class UnreliableError(InputError):
+    """A registration found no alignment. `so_far.saved` holds its best try, to be looked at."""
+
+    def __init__(self, message: str, so_far: RecipeResult) -> None:
+        super().__init__(message)
+        self.so_far = so_far
+
+
+def run_recipe(
+    recipe: Recipe,
+    inputs: Input | Mapping[str, Input],
+    *,
+    between_steps: Delivery = IN_MEMORY_OR_ON_DISK,
+) -> RecipeResult:
+    """Run every step of `recipe` once.
+
+    Parameters
+    ----------
+    recipe
+        From `load_recipe`.
+    inputs
+        An image or a path for each of the recipe's inputs, by name. A single one needs no name.
+    between_steps
+        Where a result waits for the steps that take it. By default that is memory up to 1 GiB,
+        and beyond that a temporary folder.
+    """
+    done = RecipeResult()
+    with stage(0, OPENING_SHARE):
+        for name, given in _by_name(recipe, inputs).items():
+            done.inputs[name], guess = open_input(given, name, recipe.inputs[name], recipe.stack)
+            done.guesses += [guess] if guess else []
+    values: dict[str, Any] = dict(done.inputs)
+    share = (1 - OPENING_SHARE) / len(recipe.steps)
+    for place, step in enumerate(recipe.steps):
+        start = OPENING_SHARE + place * share
+        is_needed = recipe.passed_on & step.gives.keys()
+        with (
+            stage(start, start + share),
+            delivered_by(between_steps) if is_needed else nullcontext(),
+        ):
+            values |= _run_step(step, recipe, values, done)
+        kept = {*recipe.save, *(name for later in recipe.steps[place + 1 :] for name in later.uses)}
+        values = {name: value for name, value in values.items() if name in kept}
+    done.saved = {name: values[name] for name in recipe.save}
+    return done
+
+
+def _settings_in(recipe: Recipe, step: Step, is_labels: bool) -> dict[str, Any]:
+    """The keywords that `step` runs with: its own, and those that its place in `recipe` implies."""
+    records, implied = parameters(function_of(step.operation)), dict[str, Any]()
+    if "output_type" in records and step.result in recipe.passed_on and not is_labels:
+        implied["output_type"] = "float32"
+    wanted = {*recipe.passed_on, *recipe.save}
+    # A part that has a switch of its name is computed only if something takes it.
+    switches = {part: name in wanted for name, part in step.gives.items() if part in records}
+    flags = {part: on for part, on in switches.items() if records[part].kind == "flag"}
+    return {**implied, **step.settings, **flags}
+
+
+def _by_name(recipe: Recipe, inputs: Input | Mapping[str, Input]) -> dict[str, Input]:
+    named = inputs if isinstance(inputs, Mapping) else {next(iter(recipe.inputs)): inputs}
+    for name in named:
+        require_known(name, recipe.inputs, "input")
+    if missing := [name for name in recipe.inputs if name not in named]:
+        raise InputError(f"The recipe also takes {', '.join(missing)}: give each input by name.")
+    return {name: named[name] for name in recipe.inputs}
+
+
+def _run_step(
+    step: Step, recipe: Recipe, values: Mapping[str, Any], done: RecipeResult
+) -> dict[str, Any]:
+    """The parts of the step's result, by reference. Its findings go into `done`."""
+    arguments: dict[str, Any] = {
+        parameter: values[given] if isinstance(given, str) else [values[name] for name in given]
+        for parameter, given in step.inputs.items()
+    }
+    worked_on = arguments.get("moving", arguments.get("image"))
+    is_labels = worked_on is not None and (worked_on.dtype == bool or worked_on.details.is_labels)
+    settings = done.settings[step.result] = _settings_in(recipe, step, is_labels)
+    result = function_of(step.operation)(**arguments, **settings)
+    found = done.findings[step.result] = step.action.find(result)
+    done.methods.append(f"{step.operation} ({found.choice})" if found.choice else step.operation)
+    is_whole = len(step.gives) == 1
+    parts = {
+        name: result if is_whole else getattr(result, part) for name, part in step.gives.items()
+    }
+    if found.refusal:
+        done.saved = {step.result: parts[step.result]}
+        raise UnreliableError(found.refusal, done)
+    return parts
+
+
+def _joined(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    if len(tables) == 1:
+        return next(iter(tables.values()))
+    return pd.concat(tables, names=["step"]).reset_index("step").reset_index(drop=True)

@@ -1,0 +1,176 @@
+"""The Run Recipe widget."""
+
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import napari
+from napari.layers import Image as ImageLayer
+from napari.layers import Labels, Layer
+from qtpy.QtCore import Qt, QUrl
+from qtpy.QtGui import QDesktopServices
+from qtpy.QtWidgets import QLabel, QPushButton
+
+from napari_fovea.batch import BatchResult, find_cases, run_batch
+from napari_fovea.batch.drafting import FileFormat
+from napari_fovea.core.errors import InputError
+from napari_fovea.core.parameters import Display
+from napari_fovea.recipe import Recipe, load_recipe
+from napari_fovea.widgets.job import Work
+from napari_fovea.widgets.panel import Panel
+from napari_fovea.widgets.pickers import LayerPicker
+from napari_fovea.widgets.recipe_layers import run_on_layers
+from napari_fovea.widgets.results import Outcome
+from napari_fovea.widgets.save_recipe import ask_to_save_recipe
+from napari_fovea.widgets.table import Table
+from napari_fovea.widgets.vessel_masks import mask_of
+
+MOST_FAILURES_SHOWN = 3
+LAYERS, FOLDER, TABLE = "layers", "a folder", "a table of cases"
+ON_FILES = ("apply_to", (FOLDER, TABLE))
+
+
+def run_recipe(
+    recipe: Annotated[Path | None, Display(unset="A .toml file", suffix=".toml")] = None,
+    apply_to: Literal["layers", "a folder", "a table of cases"] = "layers",
+    folder: Annotated[Path | None, Display(unset="", only_with=("apply_to", (FOLDER,)))] = None,
+    cases: Annotated[
+        Path | None, Display(unset="A .csv file", suffix=".csv", only_with=("apply_to", (TABLE,)))
+    ] = None,
+    out: Annotated[Path | None, Display(label="Results", unset="", only_with=ON_FILES)] = None,
+    stacks: Annotated[
+        bool,
+        Display(advanced=True, label="Folders are stacks", only_with=("apply_to", (FOLDER,))),
+    ] = False,
+    file_format: Annotated[FileFormat, Display(advanced=True, only_with=ON_FILES)] = "ome.tif",
+    overwrite: Annotated[bool, Display(advanced=True, only_with=ON_FILES)] = False,
+) -> Outcome:
+    """The widget's settings, and its work on files.
+
+    Parameters
+    ----------
+    recipe
+        Steps that were saved from a result layer, or written by hand.
+    apply_to
+        Layers give new layers. Files give files, tables and a page, and a run that was cut off
+        goes on where it stopped.
+    folder
+        Each image in it, and in its subfolders, is a case.
+    cases
+        A column for each of the recipe's inputs, and a row of file names for each case.
+    out
+        The folder for the results, the tables and the page.
+    stacks
+        Take each folder of numbered pictures as one image.
+    file_format
+        That of the saved images.
+    overwrite
+        Also replace files that this batch did not write. Inputs are never replaced.
+    """
+    loaded, inputs = _loaded(recipe), folder if apply_to == FOLDER else cases
+    if inputs is None or out is None:
+        raise InputError(f"A path is missing: choose {apply_to}, and a folder for the results.")
+    if apply_to == FOLDER and len(loaded.inputs) > 1:
+        raise InputError(f"The recipe takes {', '.join(loaded.inputs)}: apply it to {TABLE}.")
+    found = find_cases(loaded, inputs, stacks=stacks)
+    batch = run_batch(loaded, found, out, file_format=file_format, overwrite=overwrite)
+    failures = [f"{record.name}: {record.message}" for record in batch.failures]
+    guesses = [guess for record in batch.records for guess in record.guesses]
+    lines = [batch.summary, *failures[:MOST_FAILURES_SHOWN], *guesses[:1]]
+    return Outcome(message="\n".join(lines), doubtful=bool(failures), detail=batch)
+
+
+class RunRecipePanel(Panel):
+    """Its pickers, one for each input, come and go with the recipe."""
+
+    def __init__(self, napari_viewer: napari.Viewer) -> None:
+        self.layer_pickers: list[LayerPicker] = []
+        super().__init__(napari_viewer, run_recipe, self.layer_pickers)
+        for name in ("folder", "out"):
+            self.settings[name].mode = "d"
+            self.settings[name].choose_btn.text = "Browse"
+        self.steps = QLabel(wordWrap=True, textFormat=Qt.TextFormat.PlainText)
+        self.tables: dict[str, Table] = {}
+        self.page_button = QPushButton("Open the report", visible=False)
+        self.save_button = QPushButton("Save the selected layer's recipe…")
+        self.save_button.setToolTip("The steps and settings that made it, to run on other images.")
+        self.below.addWidget(self.page_button)
+        # The recipe comes first, since it decides which layers are asked for.
+        layout = self.widget().layout()
+        for place, widget in enumerate((self.save_button, self.settings, self.steps)):
+            layout.insertWidget(place, widget)
+        self.settings["recipe"].changed.connect(self._show_recipe)
+        self.settings["apply_to"].changed.connect(self._show_recipe)
+        self.page_button.clicked.connect(self._open_page)
+        self.save_button.clicked.connect(self._save)
+
+    def prepare(self) -> Work:
+        settings = self.settings.values()
+        recipe = _loaded(settings["recipe"])
+        if settings["apply_to"] != LAYERS:
+            return partial(run_recipe, **settings)
+        self._show(recipe)  # The file may have been edited since it was chosen.
+        return partial(run_on_layers, recipe, *self._chosen())
+
+    def show_outcome(self, outcome: Outcome, layers: list[Layer]) -> None:
+        is_batch = isinstance(outcome.detail, BatchResult)
+        self.page_button.setVisible(is_batch)
+        for table in self.tables.values():
+            table.hide()
+        if is_batch:
+            self._page = outcome.detail.page
+            return
+        for kind, rows in outcome.detail.items():
+            if kind not in self.tables:
+                self.tables[kind] = Table(self, f"{kind}.csv")
+                self.below.addWidget(self.tables[kind])
+            self.tables[kind].show_frame(rows)
+
+    def _chosen(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        sources = {picker.label: self.source(picker) for picker in self.layer_pickers}
+        images = {
+            picker.label: mask_of(picker.layer, sources[picker.label])
+            for picker in self.layer_pickers
+        }
+        return sources, images
+
+    def _show_recipe(self) -> None:
+        self.say("")
+        recipe, path = None, self.settings.values()["recipe"]
+        if path and path.is_file():
+            with self.explaining():
+                recipe = load_recipe(path)
+        self._show(recipe)
+
+    def _show(self, recipe: Recipe | None) -> None:
+        operations = [step.operation.replace("_", " ") for step in recipe.steps] if recipe else []
+        self.steps.setText(" → ".join(operations))
+        on_layers = recipe and self.settings["apply_to"].value == LAYERS
+        wanted = [(name, recipe.stack) for name in recipe.inputs] if recipe and on_layers else []
+        if wanted == [(picker.label, picker.stack) for picker in self.layer_pickers]:
+            return
+        while self.layer_pickers:
+            self.inputs.removeRow(self.layer_pickers.pop())
+        for name, stack in wanted:
+            tooltip = f"The layer for the recipe's input '{name}'."
+            picker = LayerPicker(name, tooltip, (ImageLayer, Labels), stack=stack)
+            picker.setToolTip(tooltip)
+            picker.changed.connect(self._show_geometry)
+            self.layer_pickers.append(picker)
+            self.inputs.addRow(name, picker)
+        self._offer_layers()
+        self._start_with_selection()
+        self._show_geometry()
+
+    def _open_page(self) -> None:
+        QDesktopServices.openUrl(QUrl.fromLocalFile(str(self._page)))
+
+    def _save(self) -> None:
+        with self.explaining():
+            self.say(ask_to_save_recipe(self.viewer.layers.selection.active, self))
+
+
+def _loaded(path: Path | None) -> Recipe:
+    if path is None:
+        raise InputError("No recipe is chosen: pick a .toml file beside 'Recipe'.")
+    return load_recipe(path)

@@ -1,0 +1,257 @@
+import errno
+import json
+import os
+import shutil
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import pydicom
+import pytest
+from study import (
+    MEASURING,
+    folder_of,
+    noisy,
+    pixels,
+    recipe_of,
+    scene,
+    shifted_pair,
+    table,
+    vessels,
+)
+
+import napari_fovea as fovea
+from napari_fovea.batch import drafting, running
+from napari_fovea.batch.ledger import Ledger
+
+DENOISE = recipe_of("denoise")
+STORED = Path(__file__).with_name("ledger_format_1")
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(path.read_text("utf-8"))
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.append((tag, dict(attrs)))
+
+    def handle_data(self, data):
+        self.text += data
+
+    def all(self, tag, attribute):
+        return [attributes.get(attribute) for name, attributes in self.tags if name == tag]
+
+
+@pytest.fixture
+def inputs(tmp_path):
+    return folder_of(tmp_path / "in", ["a.png", "b.png"])
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"
+
+
+@pytest.fixture
+def run(inputs, out):
+    """Runs a batch, and returns the status of each case that it did not skip."""
+
+    def run_(recipe=DENOISE, inputs=inputs, out=out, **options):
+        ran = []
+        fovea.run_batch(
+            recipe, fovea.find_cases(recipe, inputs), out, on_case=ran.append, **options
+        )
+        return {record.name: record.status for record in ran}
+
+    return run_
+
+
+def test_a_bad_file_stops_no_other_and_comes_first_on_the_page(run, inputs, out):
+    (inputs / "b.png").write_bytes((inputs / "b.png").read_bytes()[:200])
+    folder_of(inputs, ["c.png"])
+    assert run() == {"a": "done", "b": "failed", "c": "done"}
+    np.testing.assert_array_equal(pixels(out / "a_denoised.ome.tif"), fovea.denoise(noisy()).image)
+    rows = table(out / "images.csv")
+    assert list(rows["results"]) == ["a_denoised.ome.tif", "", "c_denoised.ome.tif"]
+    assert "'b.png' is damaged" in rows["message"][1]
+    page = Page(out / "report.html")
+    assert page.all("article", "class") == ["failed", "done", "done"]
+    assert [source[:15] for source in page.all("img", "src")] == ["data:image/jpeg"] * 4
+    assert run() == {"b": "failed"}
+
+
+def test_only_what_is_stale_or_missing_is_redone(run, inputs, out, monkeypatch):
+    assert len(run()) == 2
+    first = (out / "images.csv").read_bytes()
+    assert run() == {}
+    assert (out / "images.csv").read_bytes() == first
+    fovea.write(noisy(7), inputs / "b.png", overwrite=True)
+    assert run() == {"b": "done"}
+    np.testing.assert_array_equal(pixels(out / "b_denoised.ome.tif"), fovea.denoise(noisy(7)).image)
+    (out / "a_denoised.ome.tif").unlink()
+    assert run() == {"a": "done"}
+    weaker = recipe_of({"operation": "denoise", "strength": 0.5})
+    assert len(run(weaker)) == 2
+    monkeypatch.setattr(running, "this_version", lambda: "99")
+    assert len(run(weaker)) == 2
+
+
+def test_a_changed_model_makes_results_stale(run, tmp_path):
+    model = shutil.copy(Path(fovea.__file__).parent / "denoising" / "denoiser.onnx", tmp_path)
+    recipe = recipe_of({"operation": "denoise", "model": model})
+    assert (len(run(recipe)), len(run(recipe))) == (2, 0)
+    os.utime(model, (0, 0))
+    assert len(run(recipe)) == 2
+
+
+def test_other_files_and_edited_results_are_replaced_only_on_request(run, out):
+    out.mkdir()
+    (out / "a_denoised.ome.tif").write_text("mine")
+    assert run() == {"a": "failed", "b": "done"}
+    (out / "b_denoised.ome.tif").write_text("edited")
+    assert run() == {"a": "failed", "b": "failed"}
+    assert [(out / f"{name}_denoised.ome.tif").read_text() for name in "ab"] == ["mine", "edited"]
+    (out / "images.csv").write_text("my notes")
+    with pytest.raises(fovea.InputError, match=r"'images\.csv' exists"):
+        run()
+    assert run(overwrite=True) == {"a": "done", "b": "done"}
+
+
+def test_an_input_is_never_replaced_and_results_are_no_inputs(run, inputs):
+    folder_of(inputs, ["a_denoised.png"])
+    before = (inputs / "a_denoised.png").read_bytes()
+    quantised = recipe_of({"operation": "denoise", "output_type": "input"})
+    options = {"out": inputs, "file_format": "png", "overwrite": True}
+    assert run(quantised, **options) == {"a": "failed", "a_denoised": "done", "b": "done"}
+    assert (inputs / "a_denoised.png").read_bytes() == before
+    assert run(quantised, **options) == {"a": "failed"}
+    assert len(run(out=inputs / "results")) == 5
+    assert run(out=inputs / "results") == {}
+
+
+def test_inputs_of_one_name_do_not_collide_even_in_separate_runs(run, inputs, out, tmp_path):
+    fovea.write(noisy(5), inputs / "A.tif")
+    fovea.write(noisy(6), tmp_path / "later" / "b.png")
+    assert len(run()) == 3
+    assert run(inputs=tmp_path / "later") == {"b_2": "done"}
+    results = {pixels(path).tobytes() for path in out.glob("*.ome.tif")}
+    assert len({path.name.lower() for path in out.glob("*.ome.tif")}) == len(results) == 4
+    assert run() == {}
+
+
+def test_a_failure_keeps_an_earlier_result_and_a_new_recipe_keeps_the_old_ones(run, inputs, out):
+    run()
+    (inputs / "a.png").write_text("broken")
+    run()
+    assert run(recipe_of({"operation": "denoise", "result": "clean"}))["b"] == "done"
+    assert len(list(out.glob("*.ome.tif"))) == 3
+
+
+@pytest.mark.parametrize("stop", [KeyboardInterrupt(), OSError(errno.ENOSPC, "No space")])
+def test_ctrl_c_or_a_full_disk_leaves_no_half_and_resumes(run, inputs, out, monkeypatch, stop):
+    def write_half(image, path):
+        if not path.name.startswith("b"):
+            return fovea.write(image, path)
+        path.write_bytes(b"half")
+        raise stop
+
+    folder_of(inputs, ["c.png"])
+    with monkeypatch.context() as patch, pytest.raises(type(stop)):  # noqa: PT012
+        patch.setattr(drafting, "write", write_half)
+        run()
+    assert sorted(path.name for path in out.iterdir()) == [".fovea", "a_denoised.ome.tif"]
+    assert not Ledger(out).scratch.exists()
+    assert list(run()) == ["c", "b"]
+
+
+def test_a_stop_at_any_rename_resumes_without_a_flag(run, inputs, out, monkeypatch):
+    (inputs / "b.png").unlink()
+    quick = recipe_of("calibrate")
+    left = 0
+
+    def stopping(move):
+        def moved(path, target):
+            nonlocal left
+            if (left := left - 1) == 0:
+                raise KeyboardInterrupt
+            return move(path, target)
+
+        return moved
+
+    for name in ("rename", "replace"):
+        monkeypatch.setattr(Path, name, stopping(getattr(Path, name)))
+    for place in range(1, 14):
+        fovea.write(noisy(place), inputs / "a.png", overwrite=True)
+        left = place
+        try:
+            run(quick)
+        except KeyboardInterrupt:
+            assert "failed" not in run(quick).values()
+        np.testing.assert_array_equal(pixels(out / "a_calibrated.ome.tif"), noisy(place))
+    assert left > 0, "The last run should meet no stop."
+
+
+def test_two_batches_do_not_share_a_folder(run, out):
+    with Ledger(out).opened(), pytest.raises(fovea.InputError, match="Another batch"):
+        run()
+
+
+def test_tables_name_unit_method_and_version_and_names_stay_text(run, out, tmp_path):
+    odd = "=SUM(1) &amp; 網膜"
+    folder = folder_of(tmp_path / "eyes", [f"{odd}.png"], vessels)
+    fovea.write(np.zeros((64, 64), np.uint8), folder / "blank.png")
+    recipe = recipe_of(*MEASURING, inputs={"image": {"pixel_size": 0.5, "unit": "um"}})
+    assert run(recipe, folder) == {odd: "done", "blank": "flagged"}
+    images, segments = table(out / "images.csv"), table(out / "segments.csv")
+    expected = fovea.run_recipe(recipe, vessels()).tables["segments"]
+    np.testing.assert_allclose(segments["length"], expected["length"], rtol=1e-14)
+    for rows in (images, segments):
+        assert rows["case"][0] == f"'{odd}"
+        assert set(rows["unit"]) == {"µm"}
+        assert rows["method"].str.endswith("measure_vessels").all()
+        assert set(rows["version"]) == {drafting.this_version()}
+    assert list(images["segments"]) == [str(len(segments)), ""]
+    page = Page(out / "report.html")
+    assert odd in page.text
+    assert page.all("article", "class") == ["flagged", "done"]
+
+
+def test_an_unreliable_case_saves_nothing_and_its_name_cannot_leave_the_folder(run, out, tmp_path):
+    for name, image in zip("abc", (*shifted_pair(), scene(9)), strict=True):
+        fovea.write(image, tmp_path / f"{name}.png")
+    (tmp_path / "cases.csv").write_text("case,ct,mri\n../<i>good,a.png,b.png\nbad,a.png,c.png")
+    step = {"operation": "register", "fixed": "ct", "moving": "mri", "model": "translation"}
+    recipe = recipe_of(step, "denoise", inputs=["ct", "mri"])
+    assert run(recipe, tmp_path / "cases.csv") == {"_.__i_good": "done", "bad": "unreliable"}
+    assert [path.name for path in tmp_path.rglob("*.tif")] == ["_.__i_good_denoised.ome.tif"]
+    assert Page(out / "report.html").all("article", "class") == ["unreliable", "done"]
+    assert table(out / "images.csv")["registered.shift_x"][0] == pytest.approx(-4, abs=0.1)
+    assert run(recipe, tmp_path / "cases.csv") == {}
+
+
+def test_nothing_saved_holds_a_patients_details(run, out, tmp_path):
+    scan = pydicom.examples.ct
+    secrets = {"PatientName": "Secret^Name", "PatientID": "Secret-7", "SeriesDescription": "Secret"}
+    for keyword, value in secrets.items():
+        setattr(scan, keyword, value)
+    scan.save_as(tmp_path / "scan.dcm")
+    (tmp_path / "cut.dcm").write_bytes((tmp_path / "scan.dcm").read_bytes()[:-9000])
+    files = [tmp_path / "scan.dcm", tmp_path / "cut.dcm"]
+    assert run(inputs=files) == {"scan": "done", "cut": "failed"}
+    assert not [at for at in out.rglob("*") if at.is_file() and b"Secret" in at.read_bytes()]
+
+
+def test_the_stored_ledger_of_format_1_is_read_and_a_newer_one_is_refused(out):
+    ledger = Ledger(shutil.copytree(STORED, out / ".fovea").parent)
+    record = ledger.records()["eye"]
+    assert (record.name, record.status, record.tables) == ("eye", "done", [])
+    assert (record.before[0].caption, record.columns["image.axes"]) == ("image", "YX")
+    assert ledger.has_written(*record.files)
+    (path,) = (out / ".fovea" / "cases").iterdir()
+    path.write_text(json.dumps({"format": 2}))
+    with pytest.raises(fovea.InputError, match="A newer Fovea"):
+        ledger.records()
+    path.write_text("")
+    assert ledger.records() == {}

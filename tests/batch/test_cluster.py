@@ -1,0 +1,108 @@
+"""Real worker processes, which listen on 127.0.0.1 alone."""
+
+import subprocess
+import sys
+import threading
+import time
+
+import numpy as np
+import pytest
+from study import folder_of, noisy, pixels, recipe_of
+
+import napari_fovea as fovea
+from napari_fovea.batch import cluster as cluster_module
+from napari_fovea.batch import drafting
+from napari_fovea.cli import app
+from napari_fovea.io import reading
+
+distributed = pytest.importorskip("distributed")
+
+# The command `dask worker` would also open a dashboard's port.
+WORKER = """
+import asyncio, sys
+from distributed import Worker
+
+async def serve():
+    async with Worker(
+        sys.argv[1], name=sys.argv[2], host="127.0.0.1", nthreads=1,
+        dashboard=False, dashboard_address="127.0.0.1:0",
+    ) as worker:
+        await worker.finished()
+
+asyncio.run(serve())
+"""
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    """A scheduler, and three workers by name, of which the tests kill two."""
+    options = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_port": 0}
+    with distributed.LocalCluster(n_workers=0, protocol="tcp", **options) as local:
+        command = [sys.executable, "-c", WORKER, local.scheduler_address]
+        local.processes_by_name = {name: subprocess.Popen([*command, name]) for name in "abc"}
+        try:
+            local.wait_for_workers(3, timeout=300)
+            yield local
+        finally:
+            for process in local.processes_by_name.values():
+                process.kill()
+                process.wait()
+
+
+@pytest.fixture
+def killing_a_worker(cluster):
+    """Kills the first worker that is seen with one of Fovea's tasks."""
+    killed, over = [], threading.Event()
+
+    def watch():
+        while not (killed or over.is_set()):
+            for worker in list(cluster.scheduler.workers.values()):
+                if not killed and any("_on_worker" in task.key for task in list(worker.processing)):
+                    cluster.processes_by_name[worker.name].kill()
+                    killed.append(worker.name)
+            time.sleep(0.002)
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    yield
+    over.set()
+    watcher.join()
+    assert killed
+
+
+@pytest.mark.usefixtures("killing_a_worker")
+def test_a_batch_gives_the_local_pixels_though_a_worker_dies(cluster, tmp_path, monkeypatch):
+    inputs = folder_of(tmp_path / "in", [f"{number}.png" for number in range(4)])
+    (inputs / "bad.png").write_text("no image")
+    recipe = recipe_of("denoise")
+    monkeypatch.setattr(drafting, "compute_into", lambda *_: pytest.fail("Computed here."))
+    cases = fovea.find_cases(recipe, inputs)
+    batch = fovea.run_batch(recipe, cases, tmp_path / "out", scheduler=cluster.scheduler_address)
+    assert [record.status for record in batch.records] == [*["done"] * 4, "failed"]
+    for seed in range(4):
+        result = pixels(tmp_path / "out" / f"{seed}_denoised.ome.tif")
+        np.testing.assert_array_equal(result, fovea.denoise(noisy(seed)).image)
+
+
+@pytest.mark.usefixtures("killing_a_worker")
+def test_one_large_image_gives_the_local_pixels_though_a_worker_dies(
+    cluster, tmp_path, monkeypatch
+):
+    movie = np.stack([noisy(seed, (24, 1200)) for seed in range(6)])
+    fovea.write(fovea.Image(movie, "TYX"), tmp_path / "movie.tif")
+    expected = fovea.denoise(fovea.denoise(fovea.Image(movie, "TYX")).image).image
+    (tmp_path / "twice.toml").write_text("format = 1\n" + '[[steps]]\noperation = "denoise"\n' * 2)
+    # Workers then read the file, and the first step's result on disk, for themselves.
+    monkeypatch.setattr(reading, "LARGEST_LOADED", 0)
+    monkeypatch.setattr(drafting, "MOST_BYTES_IN_MEMORY", 0)
+    monkeypatch.setattr("napari_fovea.denoising.operation.predict", None)
+    monkeypatch.chdir(tmp_path)
+    command = f"run twice.toml movie.tif --out out --scheduler {cluster.scheduler_address}"
+    assert app(command, result_action="return_value") == 0
+    np.testing.assert_array_equal(pixels("out/movie_denoised_2.ome.tif"), expected)
+
+
+def test_an_address_that_is_none_gets_a_message():
+    for address in ("", "nonsense://"):
+        with pytest.raises(fovea.InputError, match="No dask scheduler answers"):
+            cluster_module.connected(address).__enter__()
