@@ -59,8 +59,7 @@ def prepared(frame: Frame, mask: Image | None = None, unit: str = PIXEL) -> Pyra
     pyramid = without_field_stop(Pyramid(frame))
     if mask is None:
         return pyramid
-    ndim = frame.values.ndim
-    grid = Grid(frame.shape, "ZYX"[-ndim:], frame.to_world.matrix, (unit,) * ndim)
+    grid = frame.grid(unit)
     marks = resample(mask, grid, interpolation="nearest")
     inside = np.nan_to_num(marks.select(dict.fromkeys(set(marks.axes) - set(grid.axes), 0))) != 0
     inside = np.broadcast_to(inside, frame.shape)
@@ -125,8 +124,8 @@ def align_from_points(
     span, model = min(dimensions_spanned(sources), dimensions_spanned(targets)), request.model
     if span < pair.ndim - 1:
         model = "translation"
-    elif model == "affine" and len(sources) < 2 * pair.ndim + 1 or span < pair.ndim:
-        model = "similarity" if model == "affine" else model
+    elif model == "affine" and (span < pair.ndim or len(sources) <= 2 * pair.ndim):
+        model = "similarity"
     return align(pair, request, fit_points(sources, targets, model, request.mirrored))
 
 
@@ -142,7 +141,7 @@ def fit_to_points(fixed: Frame, request: Request, sources: Doubles, targets: Dou
 
 
 def _refined(pair: Pair, rough: Fit, model: LinearModel) -> tuple[Fit, Measure]:
-    """The finest fit. Across modalities two measures compete, and the edges say which did better."""
+    """The finest fit. Across modalities two measures compete, and the edges decide."""
     measures = (
         [SAME_CONTRAST] if rough.pulls.is_same_contrast else [ANY_CONTRAST, MUTUAL_INFORMATION]
     )

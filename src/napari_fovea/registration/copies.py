@@ -7,7 +7,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from napari_fovea.core.interpolation import warp
-from napari_fovea.core.pixels import Mask
+from napari_fovea.core.pixels import Floats, Mask
 from napari_fovea.core.progress import checkpoint, stage, staged_map
 from napari_fovea.core.transforms import Doubles, Linear, rotation
 from napari_fovea.registration.correlation import SAME_CONTRAST, ncc
@@ -17,9 +17,9 @@ from napari_fovea.registration.models import LinearModel
 from napari_fovea.registration.refinement import ROUGHLY_SETTLED, SETTLED, Fitter
 
 # Unless the caller names a score, a copy needs this one, and this share of the best copy's.
-FAIR_SCORE, SHARE_OF_BEST = 0.5, 0.8
+FAIR_SCORE, SHARE_OF_BEST = 0.5, 0.85
 # Candidates and rough fits are judged on detail alone. They go on with these shares of that score.
-CANDIDATE_SHARE, ROUGH_SHARE = 0.55, 0.75
+CANDIDATE_SHARE, ROUGH_SHARE = 0.6, 0.8
 FEWEST_CANDIDATES = 20
 ROUGH_SIDE, ROUGH_STEPS = 32, 8
 LEAST_COVERED = 0.7
@@ -123,14 +123,16 @@ class CopyFinder:
     def _rescored(self, fitter: Fitter, image: Pyramid, pose: Linear) -> Copy:
         level = image.at(fitter.fixed.spacing * pose.scale)
         pose = self._fitted(fitter, level, pose, ROUGHLY_SETTLED, ROUGH_STEPS)
-        return Copy(pose, _exact_ncc(fitter.fixed.detail, level.detail, pose))
+        seen = Frame(_seen(fitter.fixed, level, pose), fitter.fixed.to_world)
+        return Copy(pose, ncc(fitter.fixed.detail.values, seen.detail.values))
 
     def _refined(self, fitters: Sequence[Fitter], image: Pyramid, pose: Linear) -> Copy:
         for fitter in fitters:
             level = image.at(fitter.fixed.spacing * pose.scale)
             settled = SETTLED if fitter is fitters[-1] else ROUGHLY_SETTLED
             pose = self._fitted(fitter, level, pose, settled, 2 * ROUGH_STEPS)
-        return Copy(pose, _exact_ncc(self.template.frame, image.frame, pose))
+        own = self.template.frame
+        return Copy(pose, ncc(own.values, _seen(own, image.frame, pose)))
 
     def _fitted(
         self, fitter: Fitter, level: Frame, pose: Linear, settled: float, steps: int
@@ -143,8 +145,10 @@ class CopyFinder:
         return Linear.taking(centre, pose.map_points(centre), block)
 
 
-def _exact_ncc(template: Frame, image: Frame, pose: Linear) -> float:
-    """Zero if too much of the template falls outside the image."""
+def _seen(template: Frame, image: Frame, pose: Linear) -> Floats:
+    """What `image` shows on the pixels of `template`: nothing, if too many fall outside it."""
     seen = warp(image.values, image.to_index @ pose @ template.to_world, template.shape, "cubic")
-    covered = np.isfinite(seen + template.values).sum() / max(np.isfinite(template.values).sum(), 1)
-    return ncc(template.values, seen) if covered >= LEAST_COVERED else 0.0
+    seen[np.isnan(template.values)] = np.nan
+    if np.isfinite(seen).sum() < LEAST_COVERED * np.isfinite(template.values).sum():
+        seen[:] = np.nan
+    return seen

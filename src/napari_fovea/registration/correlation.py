@@ -99,7 +99,7 @@ def patch_sums(fixed: Floats, warped: Floats, sides: Sequence[int]) -> Doubles:
     return sums.reshape(*counts, terms, terms)
 
 
-def pulls(sums: Doubles, measure: Measure) -> Pulls:
+def pulls(sums: Doubles | Floats, measure: Measure) -> Pulls:
     """The Gauss-Newton terms of `measure`, for the patches in one flat list."""
     flat = np.ascontiguousarray(sums, np.float64).reshape(-1, *sums.shape[-2:])
     count, ndim = len(flat), flat.shape[1] - SLOPES

@@ -1,7 +1,7 @@
 """A smooth displacement on top of a linear pose, which lets organs slide and never folds.
 
 It minimises the patches' dissimilarity plus the bilateral smoothness loss, the sum over
-neighbouring nodes of `exp(-α |F(p) - F(q)|) |φ(p) - φ(q)|`, by reweighted Gauss-Newton steps.
+neighbouring nodes of `exp(-alpha |F(p) - F(q)|) |φ(p) - φ(q)|`, by reweighted Gauss-Newton steps.
 """
 
 from dataclasses import dataclass, replace
@@ -37,7 +37,7 @@ STEPS, FINEST_STEPS = 16, 6
 SOLVER_STEPS = 25
 # In pixels of the level.
 LONGEST_STEP = 1.0
-# α, for intensities of 0 to 1.
+# Alpha, for intensities of 0 to 1.
 EDGE_SENSITIVITY = 3.0
 # The absolute value in the loss is rounded off below this strain.
 SLIDING_STRAIN = 0.1
@@ -151,7 +151,7 @@ class _Lattice:
         def resistance(flat: Floats) -> Floats:
             checkpoint()
             change = flat.reshape(moves.shape)
-            return (np.einsum("nab,nb->na", stiffness, change) + penalty(change)).ravel()
+            return np.ravel(np.einsum("nab,nb->na", stiffness, change) + penalty(change))
 
         own = laplacian.diagonal()[:, None]
         diagonal = np.einsum("naa->na", stiffness) + own * (

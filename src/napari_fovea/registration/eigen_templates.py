@@ -5,6 +5,7 @@ Only those are correlated with the image, and every copy's NCC is a sum of their
 """
 
 from dataclasses import dataclass
+from functools import cache
 from itertools import product
 from math import ceil
 
@@ -78,11 +79,11 @@ class EigenTemplates:
 
 def template_bank(template: Pyramid, blocks: list[Doubles], spacing: float, side: int) -> Floats:
     """The high-passed template under each of `blocks`, with zero mean and unit norm."""
-    middle = np.full(2, side // 2)
+    middle, high_passed = np.full(2, side // 2), cache(_high_passed)
     bank = np.empty((len(blocks), side, side), np.float32)
     for copy, block in zip(bank, blocks, strict=True):
         checkpoint()
-        level = template.at(0.7 * spacing / Linear.of(block).scale).detail
+        level = high_passed(template.at(0.7 * spacing / Linear.of(block).scale))
         to_world = Linear.taking(middle, template.frame.centre, spacing * np.linalg.inv(block))
         values = warp(level.values, level.to_index @ to_world, (side, side))
         known = ~np.isnan(values)
@@ -154,6 +155,15 @@ def correlate(
     staged_map(search_tile, list(product(*starts)))
     rows, columns = values.shape
     return scores[:rows, :columns], chosen[:rows, :columns]
+
+
+def _high_passed(level: Frame) -> Frame:
+    """The template's detail. Its slope goes first, since a blur bends a slope at the border."""
+    known = ~np.isnan(level.values)
+    terms = np.column_stack([np.argwhere(known), np.ones(known.sum())])
+    flat = level.values.copy()
+    flat[known] -= terms @ np.linalg.lstsq(terms, flat[known])[0]
+    return Frame(flat, level.to_world).detail
 
 
 def _turns(angles: tuple[float, float], radius: float) -> list[Doubles]:

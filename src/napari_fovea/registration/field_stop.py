@@ -1,4 +1,4 @@
-"""The round rim of a fundus camera, endoscope or eyepiece, which does not move with the specimen."""
+"""The round rim of a fundus camera, endoscope or eyepiece, which stays as the specimen moves."""
 
 import numpy as np
 from scipy import ndimage as ndi

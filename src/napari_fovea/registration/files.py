@@ -48,7 +48,7 @@ def load_transform(path: str | Path) -> Transform | Drift:
             return _parsed(saved)
     except (ValueError, KeyError, TypeError, IndexError, RecursionError) as error:
         raise InputError(
-            f"'{path.name}' is damaged, or is not a transform that Fovea saved: choose another file."
+            f"'{path.name}' is damaged, or is no transform that Fovea saved: choose another file."
         ) from error
     raise InputError(f"'{path.name}' was saved by a newer Fovea: upgrade napari-fovea to read it.")
 

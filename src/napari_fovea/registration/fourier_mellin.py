@@ -40,7 +40,7 @@ def fourier_mellin(
 
 
 def log_polar_spectrum(pyramid: Pyramid, spacing: float) -> Floats:
-    """The magnitudes at the middle of an image, as (angles, log radii), levelled along each ring."""
+    """The magnitudes at the middle of an image, as (angles, log radii), levelled by ring."""
     level = pyramid.at(0.6 * spacing)
     to_world = Linear.taking(np.full(2, (SIDE - 1) / 2), pyramid.frame.centre, spacing * np.eye(2))
     values = warp(level.values, level.to_index @ to_world, (SIDE, SIDE))

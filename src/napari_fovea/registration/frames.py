@@ -74,6 +74,10 @@ class Frame:
         """This frame without its shading, since any two smooth ramps correlate."""
         return Frame(self.values - blurred(self.values, SHADING_SIGMA), self.to_world)
 
+    def grid(self, unit: str) -> Grid:
+        ndim = len(self.shape)
+        return Grid(self.shape, "ZYX"[-ndim:], self.to_world.matrix, (unit,) * ndim)
+
     def seen_from(self, other: "Frame", pose: Linear) -> Floats:
         """These values on the pixels of `other`, whose world `pose` takes to this one's."""
         return warp(self.values, self.to_index @ pose @ other.to_world, other.shape)

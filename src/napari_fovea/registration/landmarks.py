@@ -60,11 +60,11 @@ def dimensions_spanned(points: Doubles) -> int:
 
 
 def bend_through(sources: Doubles, targets: Doubles, pose: Linear, frame: Frame) -> Deformation:
-    """`pose` plus a thin-plate spline through the pairs, over `frame`, as far as it does not fold."""
+    """`pose` plus a thin-plate spline through the pairs, over `frame`, short of folding."""
     require_memory(16 * len(sources) ** 2)
     counts = np.clip(frame.shape, 2, SPLINE_NODES[pose.ndim])
     nodes = frame.to_world @ Linear.of(np.diag((np.array(frame.shape) - 1) / (counts - 1)))
-    places = nodes.map_points(np.moveaxis(np.indices(counts), 0, -1))
+    places = nodes.map_points(np.moveaxis(np.indices(counts.tolist()), 0, -1))
     moves = pose.inverse().map_points(targets) - sources
     spline = RBFInterpolator(sources / frame.size, moves, smoothing=SPLINE_SMOOTHING)
     field = np.array(

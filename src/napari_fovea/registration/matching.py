@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 from annotated_types import Interval
@@ -20,6 +20,9 @@ from napari_fovea.core.units import is_calibrated, length_unit
 from napari_fovea.registration.copies import FAIR_SCORE, Copy, CopyFinder, Template
 from napari_fovea.registration.frames import Frame, Pyramid, one_frame, read_frame
 from napari_fovea.registration.operation import ChannelSetting
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 SMALLEST_TEMPLATE = 8
 # An image is averaged down while the smallest copy stays this many pixels across.
@@ -50,6 +53,20 @@ class Matches:
 
     matches: list[Match]
     reliable: bool
+
+    @property
+    def table(self) -> "pd.DataFrame":
+        """A row a match."""
+        import pandas as pd  # Slow to import.
+
+        planes = [axis.lower() for match in self.matches[:1] for axis in match.position]
+        rows = [
+            (*match.position.values(), *match.center, match.angle, match.scale, match.score)
+            for match in self.matches
+        ]
+        return pd.DataFrame(
+            rows, columns=[*planes, "center_y", "center_x", "angle", "scale", "score"]
+        )
 
 
 @operation

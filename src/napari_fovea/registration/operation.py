@@ -140,8 +140,8 @@ def register(
         else Request(model, mirrored)
     )
     with stage(0, 0.85):
-        compared = (one_frame(image, time, channel) for image in (fixed, moving))
-        found = estimate(*compared, request, mask, points, points_as)
+        frames = [one_frame(image, time, channel) for image in (fixed, moving)]
+        found = estimate(frames[0], frames[1], request, mask, points, points_as)
     transform = Transform.from_common_unit(found.mapping, fixed.grid, moving.grid)
     with stage(0.85, 1):
         image = None if resample else transform.place(moving)

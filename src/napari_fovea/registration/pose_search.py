@@ -102,7 +102,7 @@ def turns_in_space(count: int) -> list[Doubles]:
 
 
 def scale_steps(low: float, high: float, step: float) -> list[float]:
-    """The middles of even stretches, each at most `step` wide in logarithm, from `low` to `high`."""
+    """The middles of even stretches, at most `step` wide in logarithm, from `low` to `high`."""
     count = max(1, ceil(np.log(high / low) / step))
     return [float(scale) for scale in np.geomspace(low, high, 2 * count + 1)[1::2]]
 

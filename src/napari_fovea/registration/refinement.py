@@ -118,18 +118,19 @@ def patch_sides(shape: tuple[int, ...]) -> list[int]:
 
 
 def refine(pair: Pair, pose: Linear, model: LinearModel, measure: Measure, coarsest: float) -> Fit:
-    """Fit on every level from the pixel size `coarsest` down to the finest that both images have."""
-    levels = pair.levels_from(coarsest)
+    """Fit on every level from the pixel size `coarsest` to the finest that both images have."""
+    levels, fits = pair.levels_from(coarsest), list[Fit]()
     done, work = 0.0, sum(level.values.size for level in levels)
     for fixed in levels:
         moving = pair.moving.at(fixed.spacing * pose.scale)
         settled = SETTLED if fixed is levels[-1] else ROUGHLY_SETTLED
         with stage(done, done := done + fixed.values.size / work):
-            finer = Fitter(fixed, model).fit(moving, pose, measure, settled)
-        if fixed is not levels[0] and finer.uncertainty > WORSE * fit.uncertainty:
+            fit = Fitter(fixed, model).fit(moving, pose, measure, settled)
+        if fits and fit.uncertainty > WORSE * fits[-1].uncertainty:
             break  # One image is too blurred or too noisy to gain from finer pixels.
-        fit, pose = finer, finer.pose
-    return fit
+        fits.append(fit)
+        pose = fit.pose
+    return fits[-1]
 
 
 def align_neighbours(fixed: Floats, moving: Floats, start: Linear | None = None) -> Linear:

@@ -1,4 +1,4 @@
-"""Finding a linear pose with no starting guess: propose, refine, judge, and look harder if need be."""
+"""A linear pose with no starting guess: propose, refine, judge, and look harder if need be."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -160,7 +160,7 @@ class Search:
     def _tried(
         self, poses: Sequence[Linear], judge: Judge, model: LinearModel, since: float
     ) -> list[Trial]:
-        """The poses refined from the pixel size `since` to the judge's: distinct, and best first."""
+        """The poses refined from the pixel size `since` to the judge's: distinct, best first."""
         levels = self.pair.levels_from(max(since, judge.fixed.spacing))
         fitters = [Fitter(level, model) for level in levels[: levels.index(judge.fixed) + 1]]
         fitted = staged_map(partial(self._trial, fitters, judge), poses)

@@ -59,7 +59,7 @@ class _Mean:
         self.to_world = to_world
 
     def pyramid(self, without: tuple[Frame, Linear] | None = None) -> Pyramid:
-        """The mean. A frame must be left out of its own reference, or its noise holds it in place."""
+        """The mean. A frame is left out of its own reference, or its noise holds it in place."""
         values, known = self._share(*without) if without else (np.float32(0), np.float32(0))
         weight = self.weight - known
         weight[weight < SMALLEST_WEIGHT] = np.nan
@@ -137,7 +137,7 @@ def _searched(pair: Pair, guess: Linear, model: LinearModel) -> Located | None:
     with stage(0, 0.7):
         trial = Search(pair, model, False, guess).nearby(any_shift=True).trial
     with stage(0.7, 1):
-        return trial and _refined(pair, trial.pose, model)
+        return _refined(pair, trial.pose, model) if trial else None
 
 
 def _refined(pair: Pair, guess: Linear, model: LinearModel) -> Located:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from math import prod
 from typing import Annotated, Any, overload
 
 import numpy as np
@@ -14,13 +13,11 @@ from napari_fovea.core.delivery import deliver, require_room
 from napari_fovea.core.errors import InputError
 from napari_fovea.core.grid import Grid
 from napari_fovea.core.image import Image, ImageLike, as_image
-from napari_fovea.core.interpolation import Interpolation, warp
-from napari_fovea.core.memory import require_memory
+from napari_fovea.core.interpolation import Interpolation
 from napari_fovea.core.parameters import Display, operation
 from napari_fovea.core.pixels import OutputType, output_dtype
 from napari_fovea.core.resampling import resampling_plan
 from napari_fovea.core.transforms import (
-    Deformation,
     Doubles,
     Linear,
     Mapping,
@@ -34,6 +31,7 @@ from napari_fovea.core.units import length_unit
 
 # A tilt that lifts no corner by more than this many slices is none.
 FLAT = 0.1
+ARROWS_ACROSS = 32
 
 InterpolationSetting = Annotated[Interpolation, Display(advanced=True)]
 FillSetting = Annotated[float, Display(advanced=True, step=1)]
@@ -100,7 +98,7 @@ class Transform:
 
     @property
     def angle(self) -> float:
-        """In 2D, degrees anticlockwise on screen, after any mirroring of X. In 3D, about its axis."""
+        """Degrees: in 2D anticlockwise on screen, after any mirroring of X; in 3D about its axis."""
         turn = polar(linear_part(self.in_common_unit).block)[0]
         turn[:, -1] *= -1 if self.is_mirrored else 1
         if len(turn) == 3:
@@ -145,16 +143,23 @@ class Transform:
         moved = Grid(grid.shape, grid.axes, affine, tuple(units.values()))
         return image.changed(grid=moved)
 
-    def field(self) -> Image:
-        """What a deformation adds to the linear part, in `unit`, with a channel for each axis."""
-        mapping, grid = self.in_common_unit, self.fixed.reordered("C" + self.space)
-        require_memory(8 * len(self.space) * prod(grid.shape))
-        parts = np.zeros((len(self.space), *grid.shape[1:]), np.float32)
-        if isinstance(mapping, Deformation):
-            to_nodes = mapping.nodes.inverse() @ self._to_world
-            for part, at_nodes in zip(parts, mapping.field, strict=True):
-                part[:] = warp(at_nodes, to_nodes, part.shape, reach=np.inf)
-        return Image(parts, grid.axes, affine=grid.affine, units=grid.units)
+    def arrows(self) -> tuple[Doubles, Doubles]:
+        """A lattice of fixed pixels, and by how many pixels the deformation moves each.
+
+        A volume has arrows in every slice, so that they show wherever it is viewed.
+        """
+        shape, to_world = self.fixed.sizes(self.space), self._to_world
+        step = max(max(shape[-2:]) // ARROWS_ACROSS, 1)
+        along = [
+            *map(range, shape[:-2]),
+            *(range(step // 2, length, step) for length in shape[-2:]),
+        ]
+        pixels = np.stack(np.meshgrid(*along, indexing="ij"), axis=-1).reshape(-1, len(shape))
+        mapping = self.in_common_unit
+        reached = mapping.map_points(to_world.map_points(pixels))
+        return pixels.astype(float), (linear_part(mapping) @ to_world).inverse().map_points(
+            reached
+        ) - pixels
 
     @property
     def _to_world(self) -> Linear:

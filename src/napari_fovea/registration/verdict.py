@@ -1,4 +1,4 @@
-"""Whether a pose is the answer: it must stand out from chance, from its neighbours and from rivals."""
+"""Whether a pose is the answer: it must stand out from chance, its neighbours and its rivals."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -36,7 +36,7 @@ class Verdict(Enum):
 
 @dataclass(frozen=True)
 class Trial:
-    """A refined pose. `evidence` is how well edges line up there, times the root of their number."""
+    """A refined pose. `evidence` is how well edges line up, times the root of their number."""
 
     fit: Fit
     evidence: float
@@ -70,7 +70,7 @@ class Judge:
         return distance(first, second, self.fixed.corners) > 1.5 * self.reach
 
     def verdict(self, trials: Sequence[Trial], expected: Linear, must_be_plain: bool) -> Verdict:
-        """On the first of `trials`, which are distinct and sorted. A plain case is of one modality."""
+        """On the first of `trials`, which are distinct and sorted. Plain means one modality."""
         best, *rivals = trials
         if must_be_plain and not best.fit.pulls.is_same_contrast:
             return Verdict.UNRELATED

@@ -22,7 +22,7 @@ def outlines(layer: Shapes, on: Source) -> list[Doubles]:
             axes = on.grid.axes[-pixels.shape[1] :]
             if {"Y", "X"} <= set(axes):
                 flat = pixels[:, [axes.index("Y"), axes.index("X")]]
-                found.append(_ellipse_in(flat) if kind == "ellipse" else flat)
+                found.append(ellipse_in(flat) if kind == "ellipse" else flat)
     if not found:
         raise InputError(f"'{layer.name}' holds no area: draw a rectangle, ellipse or polygon.")
     return found
@@ -37,7 +37,7 @@ def filled(polygons: list[Doubles], on: Source) -> Image:
     return Image(inside, "YX")
 
 
-def _ellipse_in(box: Doubles) -> Doubles:
+def ellipse_in(box: Doubles) -> Doubles:
     angles = np.linspace(0, 2 * np.pi, ELLIPSE_CORNERS, endpoint=False)[:, None]
     first, second = (box[1] - box[0]) / 2, (box[3] - box[0]) / 2
     return np.asarray(box.mean(axis=0) + np.cos(angles) * first + np.sin(angles) * second)
