@@ -1,6 +1,7 @@
 """Lining up a focus stack whose slices shift or change magnification, neighbour by neighbour."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 from typing import Literal
 
@@ -8,16 +9,15 @@ import numpy as np
 
 from napari_fovea.core.pixels import Scale
 from napari_fovea.core.progress import stage
-from napari_fovea.core.transforms import Linear, corners, pixel_to_world
-from napari_fovea.core.units import length_unit
-from napari_fovea.fusion.likeness import Thumbnail, structure_correlation
+from napari_fovea.core.transforms import Linear, corners
+from napari_fovea.fusion.likeness import Thumbnail, best_move, structure_correlation, thumbnail_step
 from napari_fovea.fusion.sources import Sources
-from napari_fovea.registration import align_neighbours
 
 Align = Literal["auto", "always", "never"]
 
-SCREENING_SIDE, FITTING_SIDE = 240, 1024
-LONGEST_SCREENING_STEP = 8
+SCREENING_SIDE, FITTING_SIDE = 240, 640
+# Coarser thumbnails would hide the few pixels by which a large frame is off.
+LONGEST_STEP = 8
 # Distances are in pixels, as the root mean square over the frame.
 # Defocus alone makes edges seem to move by less than this from slice to slice.
 SMALLEST_STEP = 0.3
@@ -31,61 +31,62 @@ NOT_WORTH_RESAMPLING = 0.1
 LEAST_CORRELATION = 0.5
 
 
-def find_moves(
-    sources: Sources, scales: Sequence[Scale], time: int, align: Align
-) -> list[Linear | None]:
-    """For each slice, the map from a place in the reference to that place in it, if it moves."""
-    shape = sources.grid.sizes("YX")
-    fitting_step = -(-max(shape) // FITTING_SIDE)
-    with stage(0, 0.3):
-        if align == "never" or (align == "auto" and not _is_misaligned(sources, scales, time)):
-            return [None] * len(sources)
-    with stage(0.3, 1):
-        steps = [_fitted(*pair)[0] for pair in _neighbours(sources, scales, time, fitting_step)]
-    from_first = _chained(steps)
-    to_first = from_first[sources.reference].inverse()
-    to_world = pixel_to_world(sources.grid, "YX", length_unit(sources.grid))
-    return [
-        to_world @ move @ to_world.inverse()
-        if _length(move, shape) > NOT_WORTH_RESAMPLING
-        else None
-        for move in (onward @ to_first for onward in from_first)
-    ]
+@dataclass(frozen=True)
+class Alignment:
+    """Each time point's moves, found when they are first needed."""
 
+    sources: Sources
+    scales: Sequence[Scale]
+    align: Align
+    _found: dict[int, list[Linear | None]] = field(default_factory=dict)
 
-def _is_misaligned(sources: Sources, scales: Sequence[Scale], time: int) -> bool:
-    shape, steps = sources.grid.sizes("YX"), []
-    step = max(
-        min(max(shape) // SCREENING_SIDE, LONGEST_SCREENING_STEP), max(shape) // FITTING_SIDE
-    )
-    for fixed, moving in _neighbours(sources, scales, time, step):
-        move, after = _fitted(fixed, moving)
-        if _length(move, shape) > SMALLEST_STEP:
-            before = structure_correlation(fixed.values, moving.values)
-            if after - before > SMALLEST_GAIN * (1 - before):
-                steps.append(move)
-    tolerated = TOLERATED_IN_A_PAIR if len(sources) == 2 else TOLERATED_IN_A_STACK
-    return max(_length(move, shape) for move in _chained(steps)) > tolerated
+    def moves(self, time: int) -> list[Linear | None]:
+        """For each slice, the map from a pixel of the reference to its place there, if it moves."""
+        if time not in self._found:
+            with stage(0, 0.3):
+                wanted = (
+                    self._is_misaligned(time) if self.align == "auto" else self.align == "always"
+                )
+            with stage(0.3, 1):
+                self._found[time] = self._fit(time) if wanted else [None] * len(self.sources)
+        return self._found[time]
 
+    def _is_misaligned(self, time: int) -> bool:
+        shape, steps = self.sources.grid.sizes("YX"), []
+        for fixed, moving in self._neighbours(time, SCREENING_SIDE):
+            move, after = _fitted(fixed, moving)
+            if _length(move, shape) > SMALLEST_STEP:
+                before = structure_correlation(fixed.values, moving.values)
+                if after - before > SMALLEST_GAIN * (1 - before):
+                    steps.append(move)
+        tolerated = TOLERATED_IN_A_PAIR if len(self.sources) == 2 else TOLERATED_IN_A_STACK
+        return max(_length(move, shape) for move in _chained(steps)) > tolerated
 
-def _neighbours(
-    sources: Sources, scales: Sequence[Scale], time: int, step: int
-) -> Iterator[tuple[Thumbnail, Thumbnail]]:
-    """Each pair of neighbouring slices, with only two in memory."""
-    step = min(step, min(sources.grid.sizes("YX")) // 16)
+    def _fit(self, time: int) -> list[Linear | None]:
+        pairs = self._neighbours(time, FITTING_SIDE)
+        from_first = _chained([_fitted(*pair)[0] for pair in pairs])
+        to_first, shape = (
+            from_first[self.sources.reference].inverse(),
+            self.sources.grid.sizes("YX"),
+        )
+        moves = [onward @ to_first for onward in from_first]
+        return [move if _length(move, shape) > NOT_WORTH_RESAMPLING else None for move in moves]
 
-    def thumbnail(place: int) -> Thumbnail:
-        with stage(place / len(sources), (place + 1) / len(sources)):
-            return Thumbnail.of(sources, place, time, scales[place], step)
+    def _neighbours(self, time: int, side: int) -> Iterator[tuple[Thumbnail, Thumbnail]]:
+        """Each pair of neighbouring slices, with only two in memory."""
+        count, step = len(self.sources), min(thumbnail_step(self.sources.grid, side), LONGEST_STEP)
 
-    return pairwise(map(thumbnail, range(len(sources))))
+        def thumbnail(place: int) -> Thumbnail:
+            with stage(place / count, (place + 1) / count):
+                return Thumbnail.of(self.sources, place, time, self.scales[place], step)
+
+        return pairwise(map(thumbnail, range(count)))
 
 
 def _fitted(fixed: Thumbnail, moving: Thumbnail) -> tuple[Linear, float]:
     """The move in the slices' own pixels, and how well they correlate after it."""
     with stage(0, 0):
-        move = align_neighbours(fixed.values, moving.values)
-    correlation = structure_correlation(fixed.values, moving.values, move)
+        move, correlation = best_move(fixed.values, moving.values)
     if correlation < LEAST_CORRELATION:
         return Linear.identity(2), correlation
     return moving.to_pixels @ move @ fixed.to_pixels.inverse(), correlation

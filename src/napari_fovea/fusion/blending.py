@@ -12,12 +12,12 @@ from napari_fovea.core.filters import gaussian
 from napari_fovea.core.grid import Index
 from napari_fovea.core.pixels import UNSCALED, Floats, Mask, Scale, fill_missing, luma
 from napari_fovea.core.sampling import sample_windows
-from napari_fovea.fusion.colour import add_chroma, through_table
+from napari_fovea.fusion.colour import LEAST_CHROMA, LEAST_TINT, add_chroma, through_table
 from napari_fovea.fusion.sources import Sources
 
 LEAN_SIGMA = 1.0
 SMALLEST_DISTANCE = np.float32(1e-4)
-STIMULUS_SAMPLE_PIXELS = 1 << 19
+STIMULUS_SAMPLE_PIXELS = 1 << 18
 
 
 class Rule(Protocol):
@@ -97,7 +97,8 @@ class Blend:
                 colours.append(np.where(gaps, np.float32(0), picture) if gaps.any() else picture)
                 closeness = SMALLEST_DISTANCE / (distance + SMALLEST_DISTANCE)
                 says.append(closeness**2 if self.one_scene else np.ones_like(distance))
-        return add_chroma(fused, colours, says)
+        is_tinted = any(table is not None for table in self.pictures.tables)
+        return add_chroma(fused, colours, says, LEAST_TINT if is_tinted else LEAST_CHROMA)
 
 
 def without_gaps(frames: list[Floats]) -> tuple[list[Floats], Mask | None]:

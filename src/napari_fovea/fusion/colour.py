@@ -20,8 +20,9 @@ UPTAKE_COLORMAP = ("black", "darkred", "orangered", "orange")
 UPTAKE_MODALITIES = ("PT", "NM")
 UPTAKE_NAME = re.compile(r"(?<![a-z])(pet|spect)(?![a-z])", re.IGNORECASE)
 ANATOMY_NAME = re.compile(r"(?<![a-z])(ct|mri?|t[12])(?![a-z])", re.IGNORECASE)
-# Where brightness leaves no room for this share of a colour, the brightness gives way.
-LEAST_CHROMA = np.float32(0.2)
+# Where brightness leaves no room for this share of a colour, the brightness gives way. A grey
+# source has nothing but its colormap to set it apart, and so keeps more.
+LEAST_CHROMA, LEAST_TINT = 0.2, 0.5
 TINY = np.float32(1e-12)
 
 
@@ -49,16 +50,19 @@ def through_table(grey: Floats, table: Floats) -> Floats:
     return np.where(np.isnan(grey), grey, table.take(places, axis=1))
 
 
-def add_chroma(brightness: Floats, colours: Sequence[Floats], says: Sequence[Floats]) -> Floats:
+def add_chroma(
+    brightness: Floats, colours: Sequence[Floats], says: Sequence[Floats], least: float
+) -> Floats:
     """`brightness` with the chroma of (3, *space) `colours`, shrunk only as the gamut needs.
 
-    Where several are coloured, each counts by its `says` times the strength of its chroma.
+    At `least` that share is kept from bleaching to white. Where several are coloured, each counts
+    by its `says` times the strength of its chroma.
     """
     mixed = np.zeros((3, brightness.size), np.float32)
     weights = np.zeros(brightness.size, np.float32)
     for colour, say in zip(colours, says, strict=True):
         _add_weighted(colour.reshape(3, -1), say.ravel(), mixed, weights)
-    _fit_gamut(brightness.ravel(), weights, *mixed)
+    _fit_gamut(brightness.ravel(), np.float32(least), weights, *mixed)
     return mixed.reshape(3, *brightness.shape)
 
 
@@ -101,7 +105,12 @@ def _add_weighted(colour: Floats, say: Floats, mixed: Floats, weights: Floats) -
 
 @kernel
 def _fit_gamut(
-    brightness: Floats, weights: Floats, reds: Floats, greens: Floats, blues: Floats
+    brightness: Floats,
+    least: np.float32,
+    weights: Floats,
+    reds: Floats,
+    greens: Floats,
+    blues: Floats,
 ) -> None:
     """Turn the weighted sums of colours into colours of this brightness."""
     one, zero = np.float32(1), np.float32(0)
@@ -113,7 +122,7 @@ def _fit_gamut(
         above, below = max(highest - own, TINY), max(own - lowest, TINY)
         # A scale from a sample can leave values beyond 0 and 1, and those must survive.
         ceiling, floor = max(one, highest, brightness[place]), min(zero, lowest, brightness[place])
-        level = min(brightness[place], ceiling - LEAST_CHROMA * above)
+        level = min(brightness[place], ceiling - least * above)
         kept = min(one, (ceiling - level) / above, (level - floor) / below)
         reds[place] = level + kept * (red - own)
         greens[place] = level + kept * (green - own)

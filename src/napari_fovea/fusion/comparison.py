@@ -14,6 +14,7 @@ from napari_fovea.fusion.blending import Pictures, without_gaps
 from napari_fovea.fusion.colour import Colormap, colour_tables
 from napari_fovea.fusion.likeness import is_focus_set
 from napari_fovea.fusion.scales import (
+    EIGHT_BITS,
     Limits,
     are_eight_bit,
     checked_limits,
@@ -29,6 +30,9 @@ LONGEST_SIDE, SHORTEST_SIDE = 512, 64
 MOST_PIXELS_AT_ONCE = 1 << 22
 # A fusion in its sources' units may overshoot their range by this share of it.
 OVERSHOOT = 0.5
+# Floats that stay below this are in units of their own, and no fractions of white.
+DIMMEST = 0.1
+SIXTEEN_BITS = Scale(0, 65535)
 
 
 @dataclass(frozen=True)
@@ -85,16 +89,14 @@ class Comparison:
 def _fusion_scale(fusion: Image, units: Scale | None) -> Scale:
     """The sources' scale if the fusion is in their units, and else the one it seems to have."""
     low, high = value_range(fusion)
-    is_fraction = (
-        fusion.dtype.kind == "f" and low >= -OVERSHOOT and OVERSHOOT / 4 < high <= 1 + OVERSHOOT
-    )
-    if units:
-        lowest, highest = (np.array([low, high]) - units.low) / units.span
-        fits = lowest >= -OVERSHOOT and highest <= 1 + OVERSHOOT
-        # Fractions fit inside any wide range, and so do 8 bits inside 16.
-        is_narrowed = highest - lowest < 0.05 and (is_fraction or fusion.dtype == np.uint8)
-        if fits and not (is_narrowed and (units.span > 255 or is_fraction)):
-            return units
-        if units == Scale(0, 255) and fusion.dtype == np.uint16 and high > 4095:
-            return Scale(0, 65535)
-    return UNSCALED if is_fraction else Scale.between(*default_limits(fusion))
+    is_fraction = fusion.dtype.kind == "f" and low >= -OVERSHOOT and DIMMEST < high <= 1 + OVERSHOOT
+    own = UNSCALED if is_fraction else Scale.between(*default_limits(fusion))
+    if units is None:
+        return own
+    lowest, highest = units.normalise(np.array([low, high]))
+    if lowest < -OVERSHOOT or highest > 1 + OVERSHOOT:
+        is_widened = units == EIGHT_BITS and fusion.dtype == np.uint16 and high >= 1 << 12
+        return SIXTEEN_BITS if is_widened else own
+    # Fractions and 8 bits fit inside any wider range without being in its units.
+    is_narrowed = (is_fraction or fusion.dtype == np.uint8) and units.span > 2 * own.span
+    return own if is_narrowed else units

@@ -4,30 +4,48 @@ A first pass finds how sharp each slice is, and a second mixes the slices by the
 pixel is a weighted mean of that pixel in the slices, with the same weights for red, green and blue.
 """
 
+from bisect import bisect
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import prod, sqrt
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from napari_fovea.core.driver import Block, Tiling
+from napari_fovea.core.grid import Grid, Index
+from napari_fovea.core.interpolation import warp
 from napari_fovea.core.parallel import kernel, over_rows
-from napari_fovea.core.pixels import LUMA_WEIGHTS, Floats, Scale, load
+from napari_fovea.core.pixels import LUMA_WEIGHTS, UNSCALED, Floats, Scale, load
 from napari_fovea.core.progress import stage, staged_map
-from napari_fovea.core.transforms import Linear
-from napari_fovea.fusion.pyramid import add_doubled
+from napari_fovea.core.sampling import unit_scale
+from napari_fovea.core.transforms import Linear, corners
+from napari_fovea.fusion.alignment import Alignment
+from napari_fovea.fusion.pyramid import enlarged
+from napari_fovea.fusion.scales import shared_scale
 from napari_fovea.fusion.sharpness import Ballot, FocusCurves, sharpness
 from napari_fovea.fusion.sources import Sources
 
 # Large tiles, since each one reads every slice again.
-TILING = Tiling("YX", side=(2048, 2048), halo=(96, 96), align=8, working_bytes=120)
+TILE_SIDE = 2048
+# In pixels of the maps.
+WINDOW_REACH = 40
+# Larger frames show an object, and its blur, on more pixels. Their maps are coarser to match.
+SIDES_FOR_A_HALVING = (0, 1200, 3600)
 RED, GREEN, BLUE = LUMA_WEIGHTS
 # Keeps a pixel filled where the slices that won it have no data.
 LEAST_WEIGHT = np.float32(1e-30)
 
-# For each time point, where a place in the result lies in each slice. None is no move.
-Moves = Sequence[Sequence[Linear | None]]
+
+def halvings_for(grid: Grid) -> int:
+    """How many times a frame is halved to give the maps of sharpness and depth."""
+    return bisect(SIDES_FOR_A_HALVING, sqrt(prod(grid.sizes("YX"))))
+
+
+def tiling(grid: Grid) -> Tiling:
+    halo, align = WINDOW_REACH << halvings_for(grid), 4 << halvings_for(grid)
+    return Tiling("YX", (TILE_SIDE, TILE_SIDE), (halo, halo), align, working_bytes=120)
 
 
 @dataclass(frozen=True)
@@ -38,20 +56,50 @@ class Slices:
     scales: Sequence[Scale]
     keeps_units: bool
 
-    def load(self, place: int, block: Block, move: Linear | None) -> tuple[NDArray[Any], Scale]:
-        """That slice as contiguous (rows, columns, samples), and the scale that it still needs."""
-        part = self.sources.part(place, {**block.position, **block.window}, move)
-        pixels, scale = load(part, {}, "YXS"), self.scales[place]
+    @classmethod
+    def estimate(cls, sources: Sources, keeps_units: bool) -> "Slices":
+        if keeps_units:
+            return cls(sources, [shared_scale(sources.as_given)] * len(sources), keeps_units)
+        return cls(sources, list(map(unit_scale, sources.images)), keeps_units)
+
+    def load(self, place: int, index: Index, move: Linear | None = None) -> NDArray[Any]:
+        """Part of a slice as contiguous (rows, columns, samples), with NaN where it has no data."""
+        pixels = load(self.sources.part(place, index, move), {}, "YXS")
         if not self.keeps_units:
-            pixels, scale = scale.normalise(pixels), Scale()
+            pixels = self.scales[place].normalise(pixels)
         if self.sources.is_colour and pixels.shape[-1] == 1:
             pixels = pixels.repeat(3, axis=-1)
         if pixels.dtype in (np.uint8, np.uint16):  # These have no gaps, and kernels of their own.
-            return np.ascontiguousarray(pixels), scale
+            return np.ascontiguousarray(pixels)
         pixels = np.ascontiguousarray(pixels, np.result_type(pixels.dtype, np.float32))
         if not (known := np.isfinite(pixels)).all():
             pixels = np.where(known.all(axis=-1, keepdims=True), pixels, np.nan)
-        return pixels, scale
+        return pixels
+
+    def sharpness(self, place: int, index: Index) -> Floats:
+        pixels, scale = (
+            self.load(place, index),
+            self.scales[place] if self.keeps_units else UNSCALED,
+        )
+        brightness = np.empty(pixels.shape[:2], np.float32)
+        exact = np.result_type(pixels.dtype, np.float32).type
+        arguments = pixels, exact(scale.low), exact(1 / scale.span), brightness
+        over_rows(_brightness_rows, len(pixels), pixels[0].size, *arguments)
+        return sharpness(brightness, halvings_for(self.sources.grid))
+
+    def moved_sharpness(self, place: int, block: Block, move: Linear) -> Floats:
+        """Measured before the move, since resampling blurs and would favour the unmoved slice."""
+        grid = self.sources.grid
+        step, align = 1 << halvings_for(grid), tiling(grid).align
+        to_slice = move @ Linear.translation([part.start for part in block.window.values()])
+        reached, last = to_slice.map_points(corners(block.shape)), np.array(grid.sizes("YX")) - 1
+        first = reached.min(axis=0).clip(0, last).astype(int) // align * align
+        stops = reached.max(axis=0).clip(0, last).astype(int) + align
+        window = dict(zip("YX", map(slice, first.tolist(), stops.tolist()), strict=True))
+        from_map = Linear.of(step * np.eye(2), (step - 1) / 2)
+        to_measured = from_map.inverse() @ Linear.translation(-first) @ to_slice @ from_map
+        measured = self.sharpness(place, {**block.position, **window})
+        return warp(measured, to_measured, [-(-length // step) for length in block.shape])
 
 
 @dataclass(frozen=True)
@@ -60,45 +108,44 @@ class FocusFusion:
 
     slices: Slices
     guide: Slices
-    moves: Moves
+    alignment: Alignment
 
     def apply(self, block: Block) -> list[NDArray[Any]]:
         """The sharp block, and its depth in slices."""
-        moves = list(enumerate(self.moves[block.position["T"]]))
-        with stage(0, 0.5):
+        with stage(0, 0.1):
+            moves = self.alignment.moves(block.position["T"])
+        with stage(0.1, 0.5):
             ballot = self._find_depth(block, moves)
         with stage(0.5, 1):
             fused = self._mix(block, moves, ballot)
-        depth = add_doubled(np.zeros(block.shape, np.float32), ballot.agreed_depth())
+        depth = enlarged(ballot.agreed_depth(), block.shape)
         return [np.moveaxis(fused, -1, 0), depth.clip(0, len(moves) - 1, out=depth)]
 
-    def _find_depth(self, block: Block, moves: list[tuple[int, Linear | None]]) -> Ballot:
-        curves = FocusCurves(tuple((length + 1) // 2 for length in block.shape))
-        brightness = np.empty(block.shape, np.float32)
+    def _find_depth(self, block: Block, moves: Sequence[Linear | None]) -> Ballot:
+        step = 1 << halvings_for(self.guide.sources.grid)
+        curves = FocusCurves([-(-length // step) for length in block.shape])
 
-        def measure(move: tuple[int, Linear | None]) -> None:
-            pixels, scale = self.guide.load(move[0], block, move[1])
-            exact = np.result_type(pixels.dtype, np.float32).type
-            arguments = pixels, exact(scale.low), exact(1 / scale.span), brightness
-            over_rows(_brightness_rows, *block.shape, *arguments)
-            curves.add(sharpness(brightness))
+        def measure(place: int) -> None:
+            if move := moves[place]:
+                curves.add(self.guide.moved_sharpness(place, block, move))
+            else:
+                curves.add(self.guide.sharpness(place, {**block.position, **block.window}))
 
-        staged_map(measure, moves)
+        staged_map(measure, range(len(moves)))
         return curves.ballot()
 
-    def _mix(
-        self, block: Block, moves: list[tuple[int, Linear | None]], ballot: Ballot
-    ) -> NDArray[Any]:
+    def _mix(self, block: Block, moves: Sequence[Linear | None], ballot: Ballot) -> NDArray[Any]:
         sources = self.slices.sources
         exact = np.result_type(np.float32, *{image.dtype for image in sources.images})
         fused = np.zeros((*block.shape, 3 if sources.is_colour else 1), exact)
         weights = np.zeros(block.shape, np.float32)
 
-        def mix_in(move: tuple[int, Linear | None]) -> None:
-            pixels, _ = self.slices.load(move[0], block, move[1])
-            over_rows(_mix_rows, *block.shape, pixels, ballot.share(move[0]), weights, fused)
+        def mix_in(place: int) -> None:
+            pixels = self.slices.load(place, {**block.position, **block.window}, moves[place])
+            shares = enlarged(ballot.share(place), [(length + 1) // 2 for length in block.shape])
+            over_rows(_mix_rows, *block.shape, pixels, shares, weights, fused)
 
-        staged_map(mix_in, moves)
+        staged_map(mix_in, range(len(moves)))
         block.missing = weights == 0
         return fused
 

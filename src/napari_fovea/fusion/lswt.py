@@ -9,11 +9,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from napari_fovea.core.filters import mirrored
-from napari_fovea.core.parallel import kernel, over_rows
+from napari_fovea.core.parallel import kernel
 from napari_fovea.core.pixels import Floats
+from napari_fovea.core.progress import checkpoint
 
-PREDICT = 1 / 2
-UPDATE = 1 / 4
+PREDICT = np.float32(1 / 2)
+UPDATE = np.float32(1 / 4)
 DETAILS_A_LEVEL = 3
 
 Offset = tuple[int, int]
@@ -23,6 +24,7 @@ def decompose(plane: Floats, levels: int) -> list[Floats]:
     """Three detail bands a level, then the low band."""
     details: list[Floats] = []
     for level in range(levels):
+        checkpoint()
         down, across = (2**level, 0), (0, 2**level)
         smooth, rough = _split(plane, down)
         plane, detail = _split(smooth, across)
@@ -34,6 +36,7 @@ def reconstruct(bands: Sequence[Floats]) -> Floats:
     """The inverse of `decompose`."""
     plane = bands[-1]
     for level in reversed(range(len(bands) // DETAILS_A_LEVEL)):
+        checkpoint()
         down, across = (2**level, 0), (0, 2**level)
         detail, rough_low, rough_high = bands[DETAILS_A_LEVEL * level :][:DETAILS_A_LEVEL]
         plane = _merge(_merge(plane, detail, across), _merge(rough_low, rough_high, across), down)
@@ -62,26 +65,12 @@ def _merge(low: Floats, detail: Floats, offset: Offset) -> Floats:
     return both
 
 
-def _lift(base: Floats, values: Floats, weight: float, offset: Offset) -> Floats:
-    """`base`, plus `weight` times the two `values` that lie `offset` away on either side."""
-    lifted = np.empty_like(base)
-    over_rows(_lift_rows, *base.shape, base, values, np.float32(weight), *offset, lifted)
-    return lifted
-
-
 @kernel
-def _lift_rows(
-    base: Floats,
-    values: Floats,
-    weight: float,
-    down: int,
-    across: int,
-    lifted: Floats,
-    start: int,
-    stop: int,
-) -> None:
-    rows, columns = base.shape
-    for row in range(start, stop):
+def _lift(base: Floats, values: Floats, weight: np.float32, offset: Offset) -> Floats:
+    """`base`, plus `weight` times the two `values` that lie `offset` away on either side."""
+    (rows, columns), (down, across) = base.shape, offset
+    lifted = np.empty_like(base)
+    for row in range(rows):
         before, after = values[mirrored(row - down, rows)], values[mirrored(row + down, rows)]
         inner_base, inner, ahead = base[row, across:], lifted[row, across:], after[2 * across :]
         for place in range(columns - 2 * across):
@@ -90,3 +79,4 @@ def _lift_rows(
             for column in (margin, columns - 1 - margin):
                 left, right = mirrored(column - across, columns), mirrored(column + across, columns)
                 lifted[row, column] = base[row, column] + weight * (before[left] + after[right])
+    return lifted

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from annotated_types import Interval
 
-from napari_fovea.core import driver
+from napari_fovea.core.delivery import deliver
 from napari_fovea.core.image import Image, ImageLike
 from napari_fovea.core.parameters import Display, operation
 from napari_fovea.core.pixels import OutputType
@@ -22,9 +22,10 @@ from napari_fovea.fusion.wavelets import WaveletSettings
 
 Method = Literal["auto", "focus", "variational", "pcnn", "dwt", "lswt", "lswt-pcnn"]
 
+BASELINES = ("dwt", "lswt", "lswt-pcnn")
 FOCUS = ("method", ("auto", "focus"))
 VARIATIONAL = ("method", ("auto", "variational"))
-WAVELETS = ("method", ("pcnn", "dwt", "lswt", "lswt-pcnn"))
+WAVELETS = ("method", ("pcnn", *BASELINES))
 NETWORKS = ("method", ("pcnn", "lswt-pcnn"))
 Weight = Annotated[
     float, Interval(ge=0, le=100), Display(advanced=True, step=0.5, only_with=VARIATIONAL)
@@ -37,7 +38,8 @@ class Fused:
 
     For `focus`, `source` is the depth in slices, finer than one. For the other methods it is the
     index of the source that each pixel leans on. `reference` is the source whose grid the result
-    has. Without `keeps_units`, the image runs from 0 to 1.
+    has. Without `keeps_units`, the image runs from 0 to 1. `aligned` says whether slices were
+    moved, at the first time point if there are several.
     """
 
     image: Image
@@ -47,6 +49,11 @@ class Fused:
     keeps_units: bool
     aligned: bool
 
+    @property
+    def for_viewing(self) -> bool:
+        """Whether the values are a picture only. Those of `focus` can be measured."""
+        return self.method != "focus"
+
 
 @operation
 def fuse(
@@ -55,7 +62,7 @@ def fuse(
     *,
     limits: Limits | None = None,
     colormaps: Sequence[Colormap | None] | None = None,
-    reference: Annotated[int | None, Interval(ge=0), Display(advanced=True)] = None,
+    reference: Annotated[int | None, Interval(ge=0), Display(advanced=True, unset="Finest")] = None,
     depth_channel: Annotated[
         int | None, Interval(ge=0), Display(advanced=True, unset="Each its own", only_with=FOCUS)
     ] = None,
@@ -94,10 +101,11 @@ def fuse(
         For each grey source the colours to show it in: a matplotlib colormap, a colour, a list of
         colours, or None, which is "gray" except for PET and SPECT. `focus` uses none.
     reference
-        The source or slice, counted from 0, on whose pixels the result lies. By default the
-        finest, and of a stack the first.
+        The source or slice on whose pixels the result lies. The first, or the lowest layer, is 0.
+        By default it is the finest, and of a stack the first.
     depth_channel
-        Take the depth from this channel, counted from 0, so that all channels show one plane.
+        Take the depth from this channel, so that all channels show one plane. The first, or the
+        lowest layer, is 0.
     align
         Correct shifts and changes of magnification between slices. auto leaves a stack that is
         already aligned as it is.
@@ -137,7 +145,10 @@ def fuse(
             )
             job = plans.blend_job(sources, one_scene, settings, limits, colormaps, output_type)
     with stage(0.15, 1):
-        image, source = driver.run(job.plan)
-    if method == "focus" and depth_channel is not None:
-        source = source.select({"C": depth_channel})
+        image, source = deliver(job.plan, sources.images)
+    if method == "focus":
+        like = sources.images[sources.reference]
+        image = image.changed(modality=like.modality, details=like.details)
+        if depth_channel is not None:
+            source = source.select({"C": depth_channel})
     return Fused(image, source, method, sources.reference, job.keeps_units, job.aligned)

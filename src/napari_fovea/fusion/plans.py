@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from napari_fovea.core import driver
+from napari_fovea.core.delivery import require_room
 from napari_fovea.core.driver import Output, Plan
 from napari_fovea.core.errors import InputError
 from napari_fovea.core.grid import Grid
@@ -16,7 +15,7 @@ from napari_fovea.core.progress import staged_map
 from napari_fovea.core.transforms import pixel_to_world
 from napari_fovea.core.units import length_unit
 from napari_fovea.fusion import focus
-from napari_fovea.fusion.alignment import Align, find_moves
+from napari_fovea.fusion.alignment import Align, Alignment
 from napari_fovea.fusion.blending import Blend, Pictures, Rule
 from napari_fovea.fusion.colour import Colormap, colour_tables
 from napari_fovea.fusion.scales import Limits, are_eight_bit, own_scales, shared_scale
@@ -65,7 +64,7 @@ def blend_job(
     tiling = settings.tiling(sources.grid.space, len(sources))
     picture = _picture_output([sources], keeps_units, output_type, sources.is_colour or is_tinted)
     outputs = [picture, Output(np.min_scalar_type(len(sources) - 1))]
-    driver.require_room(sources.grid, tiling, outputs)
+    require_room(sources.grid, tiling, outputs, sources.images)
     blends = staged_map(estimate, sources.channels())
     return Job(Plan(sources.grid, blends, Blend.apply, tiling, outputs), keeps_units)
 
@@ -90,27 +89,16 @@ def focus_job(
         _picture_output(channels, keeps_units, output_type, sources.is_colour),
         Output(FLOAT32),
     ]
-    driver.require_room(grid, focus.TILING, outputs)
-    stacks = [
-        focus.Slices(
-            channel,
-            [shared_scale(channel.as_given)] * len(channel)
-            if keeps_units
-            else own_scales(channel.images),
-            keeps_units,
-        )
-        for channel in channels
-    ]
+    require_room(grid, focus.tiling(grid), outputs, sources.images)
+    stacks = [focus.Slices.estimate(channel, keeps_units) for channel in channels]
     guide = stacks[depth_channel or 0]
-    moves = staged_map(
-        partial(find_moves, guide.sources, guide.scales, align=align), range(grid.size("T"))
-    )
+    alignment = Alignment(guide.sources, guide.scales, align)
     fusions = [
-        focus.FocusFusion(stack, stack if depth_channel is None else guide, moves)
+        focus.FocusFusion(stack, stack if depth_channel is None else guide, alignment)
         for stack in stacks
     ]
-    plan = Plan(grid, fusions, focus.FocusFusion.apply, focus.TILING, outputs)
-    return Job(plan, keeps_units, aligned=any(map(any, moves)))
+    plan = Plan(grid, fusions, focus.FocusFusion.apply, focus.tiling(grid), outputs)
+    return Job(plan, keeps_units, aligned=any(alignment.moves(time=0)))
 
 
 def _focus_channels(sources: Sources) -> tuple[Grid, list[Sources]]:

@@ -1,5 +1,7 @@
 """Halving and doubling planes. A small pixel lies in the middle of the four that it stands for."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from napari_fovea.core.parallel import kernel, over_rows
@@ -19,6 +21,14 @@ def add_doubled(plane: Floats, small: Floats, weight: float = 1.0) -> Floats:
     """Add `weight` times `small`, interpolated linearly to twice its size, to `plane` in place."""
     over_rows(_add_doubled_rows, *plane.shape, plane, small, np.float32(weight))
     return plane
+
+
+def enlarged(small: Floats, shape: Sequence[int]) -> Floats:
+    """`small` doubled until it has the `shape` that it was halved from."""
+    if small.shape == tuple(shape):
+        return small
+    half = enlarged(small, [(length + 1) // 2 for length in shape])
+    return add_doubled(np.zeros(shape, np.float32), half)
 
 
 @kernel

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_fovea.core import driver
+from napari_fovea.core.delivery import deliver
 from napari_fovea.core.driver import Block, Output, Plan
 from napari_fovea.core.image import Image, ImageLike
 from napari_fovea.core.parameters import operation
@@ -28,7 +28,7 @@ def fusion_quality(
     limits: Limits | None = None,
     colormaps: Sequence[Colormap | None] | None = None,
 ) -> dict[str, float]:
-    """Measure how much of its sources a fusion holds. `MEASURES` explains each figure.
+    """Measure how much of its sources a fusion holds. `fusion.measures` explains each figure.
 
     Parameters
     ----------
@@ -75,7 +75,7 @@ def lost_edges(
     with stage(0, 0.05):
         comparison = Comparison.of(fused, sources, limits, colormaps)
     with stage(0.05, 1):
-        return driver.run(_lost_edges_plan(comparison))[0]
+        return deliver(_lost_edges_plan(comparison), comparison.pictures.sources.images)[0]
 
 
 def _lost_edges_plan(comparison: Comparison) -> Plan[Comparison]:

@@ -1,8 +1,9 @@
 """From the slices of a focus stack, one at a time, to each slice's share in each pixel.
 
-Every map here has half the resolution of the slices.
+The maps here are smaller than the slices, by a number of halvings.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,46 +13,45 @@ from napari_fovea.core.parallel import kernel, over_rows
 from napari_fovea.core.pixels import Floats
 from napari_fovea.fusion.pyramid import add_doubled, halved
 
-# Windows are sums of Gaussians, one for each of three levels of a pyramid.
-SHARPNESS_SIGMAS = (1.0, 1.5, 2.0)
-VOTE_SIGMAS = (1.0, 2.0, 2.0)
 # Beside an edge, only the blurred slices show any structure, and choosing them would draw a halo.
 # The window's long tail lets the sharp edge outweigh them.
-SHARPNESS_TAIL = 0.3
-FAR_TAIL = 0.5
-NARROWEST_BLEND = 0.7
-BLEND_PER_DOUBT = 0.7
+SHARPNESS_TAIL = 0.2
+# With few slices, each one holds large regions, and so distant neighbours get more say.
+PAIR_VOTE_TAIL, SHORTEST_VOTE_TAIL = 1.25, 0.06
+DEPTH_TAIL = 0.2
+COARSER_BAND_WEIGHT = np.float32(0.5)
+# In slices.
+NARROWEST_BLEND, BLEND_PER_WIDTH = 0.7, 0.65
 FAINTEST_DETAIL = np.float32(1e-6)
 LEAST_CONFIDENCE = 1e-4
-# Keeps a pixel filled where the slices that won it have no data.
-LEAST_SHARE = np.float32(1e-12)
-W0 = 1.0
-W2 = 1.0
-U = 2.0
-UMIN = 0.1
 
 
-def sharpness(brightness: Floats) -> Floats:
+def sharpness(brightness: Floats, halvings: int) -> Floats:
     """How much fine detail lies around each pixel. NaN where the slice has no data."""
-    half = halved(brightness)
-    near = np.float32(W0) * halved(_detail(brightness))
-    near += _detail(half)
-    coarse = np.float32(W2) * _detail(halved(half))
-    gaps = np.isnan(near)
-    if gaps.any():
-        near[gaps], coarse[np.isnan(coarse)] = 0, 0
-    near = gaussian(near, SHARPNESS_SIGMAS[0])
-    middle = gaussian(halved(near) + coarse, SHARPNESS_SIGMAS[1])
-    far = gaussian(halved(middle), SHARPNESS_SIGMAS[2])
-    near = add_doubled(near, add_doubled(middle, far, FAR_TAIL), SHARPNESS_TAIL)
-    near[gaps] = np.nan
-    return near
+    plane, detail = halved(brightness), halved(_detail(brightness))
+    detail += _detail(plane)
+    for _ in range(1, halvings):
+        plane = halved(plane)
+        detail = halved(detail) + COARSER_BAND_WEIGHT * _detail(plane)
+    coarse, gaps = _detail(halved(plane)), np.isnan(detail)
+    detail[gaps], coarse[np.isnan(coarse)] = 0, 0
+    around = long_tailed_sum(detail, SHARPNESS_TAIL, coarse)
+    around[gaps] = np.nan
+    return around
+
+
+def long_tailed_sum(values: Floats, tail: float, coarse: Floats | float = 0.0) -> Floats:
+    """A narrow Gaussian blur, plus `tail` times two wide ones. Those also take in `coarse`."""
+    near = gaussian(values, 1.0)
+    middle = gaussian(halved(near) + coarse, 1.5)
+    far = gaussian(halved(middle), 2.0)
+    return add_doubled(near, add_doubled(middle, far, 0.5), tail)
 
 
 class FocusCurves:
     """What is kept of each pixel's sharpness through the stack: its size does not grow."""
 
-    def __init__(self, shape: tuple[int, ...]) -> None:
+    def __init__(self, shape: Sequence[int]) -> None:
         self.slices = 0
         self._previous = np.full(shape, np.nan, np.float32)
         self._state = np.zeros((7, *shape), np.float32)
@@ -66,15 +66,17 @@ class FocusCurves:
         """Each pixel's own view of its depth."""
         peak, before, after, sharpest, lowest, total, count = self._state
         lowest = np.minimum(lowest, peak)
-        rise = peak - lowest + FAINTEST_DETAIL * np.float32(1e-3)
+        rise = peak - lowest + FAINTEST_DETAIL**2
         contrast = rise / (lowest + FAINTEST_DETAIL)
         peak_width = np.maximum((total - count * lowest) / rise, 1)
         # Slices that noise cannot tell from the sharpest are averaged, which leaves no patchwork.
-        blend = np.maximum(BLEND_PER_DOUBT * peak_width / np.sqrt(contrast), NARROWEST_BLEND)
-        confidence = (contrast / (1 + contrast)) ** 2 + LEAST_CONFIDENCE
-        depth = sharpest + _peak_offset(before, peak, after)
-        # With few slices, each one holds large regions, and so neighbours get more say.
-        return Ballot(depth, blend, confidence, tail=max(U / self.slices, UMIN))
+        blend = BLEND_PER_WIDTH * peak_width / contrast**0.6
+        return Ballot(
+            depth=sharpest + _peak_offset(before, peak, after),
+            blend=blend.clip(NARROWEST_BLEND, 10 * self.slices),
+            confidence=contrast / (1 + contrast) + LEAST_CONFIDENCE,
+            tail=max(PAIR_VOTE_TAIL * (2 / self.slices) ** 2, SHORTEST_VOTE_TAIL),
+        )
 
 
 @dataclass(frozen=True)
@@ -87,21 +89,17 @@ class Ballot:
     tail: float
 
     def share(self, slice_index: int) -> Floats:
-        """That slice's weight in each pixel, up to a factor that all slices have in common."""
+        """That slice's votes among each pixel's neighbours."""
         votes = np.empty_like(self.depth)
         arguments = self.depth, self.blend, self.confidence, np.float32(slice_index), votes
-        over_rows(_vote_rows, *votes.shape, *arguments)
-        return self._among_neighbours(votes)
+        over_rows(_vote_rows, len(votes), votes[0].size, *arguments)
+        return long_tailed_sum(votes, self.tail)
 
     def agreed_depth(self) -> Floats:
-        weighted = self._among_neighbours(self.confidence * self.depth)
-        return weighted / self._among_neighbours(self.confidence)
-
-    def _among_neighbours(self, votes: Floats) -> Floats:
-        near = gaussian(votes, VOTE_SIGMAS[0])
-        middle = gaussian(halved(near), VOTE_SIGMAS[1])
-        far = gaussian(halved(middle), VOTE_SIGMAS[2])
-        return add_doubled(near, add_doubled(middle, far, FAR_TAIL), self.tail)
+        """The depth, taken from further away where a pixel is unsure of its own."""
+        weights = self.confidence**3
+        weighted = long_tailed_sum(weights * self.depth, DEPTH_TAIL)
+        return weighted / long_tailed_sum(weights, DEPTH_TAIL)
 
 
 def _peak_offset(before: Floats, peak: Floats, after: Floats) -> Floats:

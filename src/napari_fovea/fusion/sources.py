@@ -47,7 +47,7 @@ class Sources:
     def part(self, source: int, index: Index, move: Linear | None = None) -> Image:
         """One frame of a source without its alpha, on the pixels of `grid` at `index`.
 
-        In a volume, Z is a slice. `move` takes a place in the reference to its place in the source.
+        In a volume, Z is a slice. `move` takes a pixel of `grid` to the one that is to show there.
         What the source does not cover is NaN.
         """
         image, space = self.images[source], self.grid.space
@@ -55,10 +55,11 @@ class Sources:
         window = {axis: index.get(axis, slice(None)) for axis in space}
         if self.on_grid[source] and move is None:
             return image.select({**frame, **window, "S": slice(3)})
+        to_world = pixel_to_world(self.grid, space, length_unit(self.grid))
         return resample(
             image.select({**frame, "S": slice(3)}),
             self.grid.reordered(space).select(window),
-            move or Linear.identity(len(space)),
+            to_world @ move @ to_world.inverse() if move else Linear.identity(len(space)),
             fill=np.nan,
             dtype=np.result_type(image.dtype, np.float32),
         )

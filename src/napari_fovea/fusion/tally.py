@@ -16,6 +16,7 @@ from napari_fovea.core.memory import require_memory
 from napari_fovea.core.pixels import Floats, Mask
 from napari_fovea.fusion import losses
 from napari_fovea.fusion.losses import LEVELS, Edges
+from napari_fovea.fusion.measures import SURVIVAL_OF
 
 PATCH_SIDE = 5
 MOST_PATCHES = 2048
@@ -62,7 +63,7 @@ class Tally:
             "mi": sum(map(losses.mutual_information, self._joint)),
             "ssim": means["ssim"] / count,
             "survival": float(survival.min()),
-            **{f"survival_{source}": float(share) for source, share in enumerate(survival)},
+            **{f"{SURVIVAL_OF}{source}": float(share) for source, share in enumerate(survival)},
             **{name: means[name] / count for name in ("mse", "mae", "huber")},
             "frobenius": fmean(sqrt(sums[f"squares_{source}"]) for source in range(count)),
             "max_intensity": means["max_intensity"],

@@ -81,7 +81,7 @@ class WaveletFusion:
         if self.settings.method == "lswt":
             return take_largest(bands)
         return self._take_most_fired(
-            bands, [np.abs(band) / np.float32(peak) for band in bands], peak
+            bands, [np.abs(band * np.float32(1 / peak)) for band in bands], peak
         )
 
     def _combine_low(self, bands: Sequence[Floats], peak: float) -> Floats:
@@ -97,7 +97,8 @@ class WaveletFusion:
         fused, most, strongest = np.full((3, *bands[0].shape), -1, np.float32)
         for band, stimulus in zip(bands, stimuli, strict=True):
             if self.settings.method == "pcnn":
-                link_strength = pcnn.clarity(band) / peak
+                link_strength = pcnn.clarity(band)
+                link_strength /= peak
             else:
                 link_strength = np.full_like(band, FIXED_LINK_STRENGTH)
             counts = pcnn.firing_counts(stimulus, link_strength, self.settings.iterations)
@@ -133,8 +134,10 @@ def _keep_winners(
     band: Floats, counts: Floats, stimulus: Floats, fused: Floats, most: Floats, strongest: Floats
 ) -> None:
     for place in range(len(band)):
-        tied = counts[place] == most[place]
-        wins = (counts[place] > most[place]) | (tied & (stimulus[place] > strongest[place]))
-        fused[place] = band[place] if wins else fused[place]
-        strongest[place] = stimulus[place] if wins else strongest[place]
-        most[place] = max(most[place], counts[place])
+        count, lead, drive, rival = counts[place], most[place], stimulus[place], strongest[place]
+        wins = np.float32((count > lead) | ((count == lead) & (drive > rival)))
+        # Arithmetic in place of a branch, which would be mispredicted half the time.
+        loses = np.float32(1) - wins
+        fused[place] = wins * band[place] + loses * fused[place]
+        strongest[place] = wins * drive + loses * rival
+        most[place] = wins * count + loses * lead

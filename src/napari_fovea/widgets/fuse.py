@@ -1,0 +1,172 @@
+"""The Fuse widget."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, get_args
+
+import dask.array
+import napari
+import numpy as np
+from matplotlib.colors import to_hex
+from napari.layers.utils.layer_utils import calc_data_range
+
+from napari_fovea.core.image import Details, Image
+from napari_fovea.fusion import Fused, fuse
+from napari_fovea.fusion.operation import BASELINES, Method
+from napari_fovea.widgets.job import Work
+from napari_fovea.widgets.panel import Panel
+from napari_fovea.widgets.pickers import LayersPicker
+from napari_fovea.widgets.preview import Preview, Previewed
+from napari_fovea.widgets.results import NewLayer, Outcome, image_layer, labels_layer, made_by
+from napari_fovea.widgets.sources import Source
+
+COLORMAP_STOPS = 64
+CHOSEN_BECAUSE = {
+    "focus": "These are one scene at different focus, so Fuse chose focus.",
+    "variational": "These differ in more than focus, so Fuse chose variational.",
+}
+
+
+class FusePanel(Panel):
+    def __init__(self, napari_viewer: napari.Viewer) -> None:
+        self.images = LayersPicker(
+            "Sources", "One focus stack, its slices or channels as layers, or several modalities."
+        )
+        super().__init__(napari_viewer, fuse, [self.images])
+        self.add_map = self.settings.add_switch(
+            "Add the depth or source map",
+            "For a focus stack, the depth of each pixel in the stack's Z units. Otherwise a Labels "
+            "layer of the source that each pixel leans on, with 1 for the lowest layer.",
+        )
+        self.grey_only = self.settings.add_switch(
+            "Ignore colormaps",
+            "Fuse grey layers as grey. Otherwise they keep their colormaps, and PET and SPECT "
+            "are given one.",
+            advanced=True,
+        )
+        self.baselines = self.settings.add_switch(
+            "List the paper's baselines",
+            "Adds dwt, lswt and lswt-pcnn to the methods, to compare pcnn with.",
+            advanced=True,
+        )
+        self.baselines.changed.connect(self._list_methods)
+        self._list_methods()
+        self.preview = Preview(self, self.previewed)
+
+    def prepare(self) -> Work:
+        sources, settings = self.sources(self.images), self.settings.values()
+        return partial(_fuse, sources, settings, self.grey_only.value, self.add_map.value)
+
+    def previewed(self) -> list[Previewed]:
+        sources, settings = self.sources(self.images), self.settings.values()
+        grey_only, images = self.grey_only.value, [source.image for source in sources]
+
+        def call() -> Fused:
+            return fuse(images, **settings, **_as_shown(sources, grey_only))
+
+        return [Previewed(sources[0], call, partial(_preview_layer, sources[0]))]
+
+    def _list_methods(self) -> None:
+        hidden = () if self.baselines.value else BASELINES
+        self.settings["method"].choices = [name for name in get_args(Method) if name not in hidden]
+
+
+def _fuse(
+    sources: list[Source], settings: dict[str, Any], grey_only: bool, add_map: bool
+) -> Outcome:
+    shown = _as_shown(sources, grey_only)
+    result = fuse([source.image for source in sources], **settings, **shown)
+    if result.method != "focus":
+        settings = settings | shown
+    record = made_by(fuse, sources, settings) | {
+        "method": result.method,
+        "for_viewing": result.for_viewing,
+    }
+    reference = sources[result.reference if len(sources) > 1 else 0]
+    pictures, maps = [(reference, result.image)], [(reference, result.source)]
+    if result.method == "focus" and len(sources) > 1 and reference.image.grid.space == "ZYX":
+        pictures = list(zip(sources, result.image.channels(), strict=True))
+        guides = (
+            sources if settings["depth_channel"] is None else [sources[settings["depth_channel"]]]
+        )
+        maps = list(zip(guides, result.source.channels(), strict=True))
+    layers = [
+        image_layer(image, on, f"{on.name} fused", record, **_look(image, on, result.keeps_units))
+        for on, image in pictures
+    ]
+    if add_map:
+        map_layer = _depth_layer if result.method == "focus" else _source_layer
+        layers += [map_layer(image, on, record) for on, image in maps]
+    return Outcome(layers, _summary(result, settings["method"] == "auto"))
+
+
+def _as_shown(sources: list[Source], grey_only: bool) -> dict[str, Any]:
+    """The `limits` and `colormaps` under which the layers look as they do in the viewer."""
+    if len(sources) == 1:
+        return {}
+    colormaps = [_colormap(source) for source in sources]
+    if grey_only:
+        colormaps = ["gray"] * len(sources)
+    elif all(colormap == colormaps[0] for colormap in colormaps):
+        colormaps = [None] * len(sources)  # The result takes a colormap that all share.
+    return {"limits": [_limits(source) for source in sources], "colormaps": colormaps}
+
+
+def _limits(source: Source) -> tuple[float, float] | None:
+    """None for the limits that napari chose itself, which count a CT's padding."""
+    low, high = map(float, source.look["contrast_limits"])
+    automatic = calc_data_range(source.image.data, rgb=source.image.grid.is_colour)
+    return None if np.allclose((low, high), automatic, 0, 1e-4 * (high - low)) else (low, high)
+
+
+def _colormap(source: Source) -> str | list[str] | None:
+    colormap, gamma = source.look["colormap"], source.look["gamma"]
+    if source.image.grid.is_colour or colormap.name == "gray":
+        return None
+    stops = 2 if len(colormap.colors) == 2 and gamma == 1 else COLORMAP_STOPS
+    return [to_hex(colour) for colour in colormap.map(np.linspace(0, 1, stops) ** gamma)]
+
+
+def _look(result: Image, on: Source, keeps_units: bool) -> dict[str, Any]:
+    if not keeps_units:
+        return {"contrast_limits": (0, 1), "colormap": on.look["colormap"]}
+    return on.look if result.grid.is_colour == on.image.grid.is_colour else {}
+
+
+def _preview_layer(on: Source, part: Image) -> NewLayer:
+    """float32 may or may not be in the source's units, so it is shown over its own range."""
+    look = {"colormap": on.look["colormap"]} if part.dtype == np.float32 else _look(part, on, True)
+    return image_layer(part, on, "fused preview", {}, **look)
+
+
+def _depth_layer(depth: Image, on: Source, record: dict[str, Any]) -> NewLayer:
+    """In the stack's Z units. Slices that came as layers are numbered from 0."""
+    axis = on.grid.reordered("ZYX")
+    step, first = np.float32(axis.spacing[0]), np.float32(axis.affine[0, -1])
+    if on.image.grid.space == "ZYX":
+        depth = _mapped(depth, lambda slices: first + step * slices)
+        depth = depth.changed(details=Details(intensity_unit=axis.units[0]))
+    return image_layer(depth, on, f"{on.name} depth", record, colormap="viridis")
+
+
+def _source_layer(source: Image, on: Source, record: dict[str, Any]) -> NewLayer:
+    labels = _mapped(source, lambda index: index.astype(np.uint16) + 1)
+    return labels_layer(labels, on, f"{on.name} fused, sources", record)
+
+
+def _mapped(image: Image, change: Callable[[Any], Any]) -> Image:
+    """`change` applied to every level. Results on disk stay there."""
+    data, *levels = (
+        change(level if isinstance(level, np.ndarray) else dask.array.asarray(level))
+        for level in (image.data, *image.levels)
+    )
+    return image.changed(data=data, levels=levels)
+
+
+def _summary(result: Fused, was_auto: bool) -> str:
+    lines = [CHOSEN_BECAUSE[result.method] if was_auto else f"Fused by {result.method}."]
+    if result.aligned:
+        lines.append("The slices were out of line, and were aligned first.")
+    if result.for_viewing:
+        lines.append("The result is for viewing: measure intensities on the sources.")
+    return " ".join(lines)

@@ -1,0 +1,137 @@
+"""The Fusion Quality widget."""
+
+from functools import partial
+from typing import Any
+
+import napari
+import pandas as pd
+from napari.layers import Layer
+from qtpy.QtWidgets import QLabel
+
+from napari_fovea.core.errors import InputError
+from napari_fovea.core.progress import stage, staged_map
+from napari_fovea.fusion import fusion_quality, lost_edges
+from napari_fovea.fusion.measures import describe
+from napari_fovea.widgets import provenance
+from napari_fovea.widgets.job import Work
+from napari_fovea.widgets.panel import Panel
+from napari_fovea.widgets.pickers import LayersPicker
+from napari_fovea.widgets.results import NewLayer, Outcome, image_layer, made_by
+from napari_fovea.widgets.sources import Source
+from napari_fovea.widgets.table import Table
+
+ARROWS = {"higher": "↑", "lower": "↓", "neither": "·"}
+VERDICTS = {"higher": "Higher is better.", "lower": "Lower is better.", "neither": ""}
+# One scale for all maps, so that they compare.
+MAP_LOOK = {"contrast_limits": (0, 0.25), "colormap": "red", "blending": "additive"}
+LONGEST_LABEL, LONGEST_HEADING = 22, 14
+
+
+class FusionQualityPanel(Panel):
+    def __init__(self, napari_viewer: napari.Viewer) -> None:
+        self.originals = LayersPicker("Sources", "The images, or the one stack, that were fused.")
+        self.fusions = LayersPicker("Fusions", "One or more fusions of them, by any tool.")
+        super().__init__(napari_viewer, fusion_quality, [self.originals, self.fusions])
+        self.add_maps = self.settings.add_switch(
+            "Add a map of lost edges", "For each fusion, the sources' edges that it lacks, in red."
+        )
+        self.add_maps.value = True
+        self.table, self.meaning = Table(self, "fusion quality.csv"), QLabel(wordWrap=True)
+        self.meaning.setTextFormat(self.message.textFormat())
+        self.table.row_chosen.connect(self._explain)
+        self.below.addWidget(self.meaning)
+        self.below.addWidget(self.table)
+        self._part_the_selection()
+
+    def prepare(self) -> Work:
+        originals, fusions = self.sources(self.originals), self.sources(self.fusions)
+        if len(originals) == 1 and originals[0].name == fusions[0].name:
+            raise InputError("The fusion is its own only source: tick the images it was made from.")
+        return partial(_compare, fusions, originals, self.add_maps.value)
+
+    def show_outcome(self, outcome: Outcome, layers: list[Layer]) -> None:
+        frame: pd.DataFrame = outcome.detail
+        shown = frame.iloc[:, 1:-2].copy()
+        shown.columns = [_shortened(name, LONGEST_HEADING) for name in shown.columns]
+        tooltips = dict(zip(shown.columns, frame.columns[1:-2], strict=True))
+        self._lines = [f"{row[0]}: {row[-1]} {VERDICTS[row[-2]]}" for row in frame.to_numpy()]
+        labels = [
+            f"{ARROWS[row[-2]]} {_shortened(row[0], LONGEST_LABEL)}" for row in frame.to_numpy()
+        ]
+        shown.insert(0, "Measure", labels, allow_duplicates=True)
+        self.table.show_frame(frame, shown, tooltips | dict(zip(labels, self._lines, strict=True)))
+        self._explain(0)
+
+    def _explain(self, row: int) -> None:
+        self.meaning.setText(self._lines[row])
+
+    def _part_the_selection(self) -> None:
+        """Fuse's results are the fusions, or else the top layer is. They know their sources."""
+        selected = self.originals.layers
+        fusions = [layer for layer in selected if _fused_from(layer)] or selected[1:][-1:]
+        named = _fused_from(fusions[0]) if fusions else []
+        others = [layer for layer in selected if layer not in fusions]
+        self.originals.choose(others or [one for one in self.viewer.layers if one.name in named])
+        self.fusions.choose(fusions)
+
+
+def _fused_from(layer: Layer) -> list[str]:
+    steps = provenance.steps_of(layer.metadata)
+    return list(steps[-1]["inputs"]) if steps and steps[-1]["operation"] == "fuse" else []
+
+
+def _compare(fusions: list[Source], originals: list[Source], add_maps: bool) -> Outcome:
+    images, maps = [source.image for source in originals], []
+
+    def measure(fusion: Source) -> dict[str, float]:
+        settings = _as_fused(fusion, originals)
+        with stage(0, 0.75):
+            report = fusion_quality(fusion.image, images, **settings)
+        if add_maps:
+            with stage(0.75, 1):
+                maps.append(_map_layer(fusion, originals, settings))
+        return report
+
+    reports = staged_map(measure, fusions)
+    message = "↑ higher is better, ↓ lower is better. Choose a row to read what it means."
+    return Outcome(maps, message, detail=_side_by_side(reports, fusions, originals))
+
+
+def _as_fused(fusion: Source, originals: list[Source]) -> dict[str, Any]:
+    """The limits and colormaps under which Fuse saw these sources, if it made this fusion."""
+    step = fusion.steps[-1] if fusion.steps else {}
+    if step.get("operation") != "fuse" or sorted(step["inputs"]) != sorted(
+        source.name for source in originals
+    ):
+        return {}
+    order = [step["inputs"].index(source.name) for source in originals]
+    given = {name: step["settings"].get(name) for name in ("limits", "colormaps")}
+    return {name: [values[place] for place in order] for name, values in given.items() if values}
+
+
+def _map_layer(fusion: Source, originals: list[Source], settings: dict[str, Any]) -> NewLayer:
+    lost = lost_edges(fusion.image, [source.image for source in originals], **settings)
+    record = made_by(lost_edges, [fusion, *originals], settings)
+    return image_layer(lost, fusion, f"{fusion.name}, lost edges", record, **MAP_LOOK)
+
+
+def _side_by_side(
+    reports: list[dict[str, float]], fusions: list[Source], originals: list[Source]
+) -> pd.DataFrame:
+    """A row for each measure: its name, a column for each fusion, and what it means."""
+    names = [source.name for source in originals]
+    if len(names) == 1:
+        names = [f"{names[0]}, {place}" for place in range(len(reports[0]))]
+    measures = {key: describe(key, names) for key in reports[0]}
+    rows = [
+        [measure.label, *(report[key] for report in reports), measure.better, measure.meaning]
+        for key, measure in measures.items()
+    ]
+    return pd.DataFrame(
+        rows, columns=["measure", *(one.name for one in fusions), "better", "meaning"]
+    )
+
+
+def _shortened(text: str, length: int) -> str:
+    """Names of layers differ at their ends, so the middle goes."""
+    return text if len(text) <= length else f"{text[: length // 2 - 1]}…{text[-(length // 2) :]}"
