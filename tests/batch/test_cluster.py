@@ -6,6 +6,7 @@ import threading
 import time
 
 import numpy as np
+import psutil
 import pytest
 from study import folder_of, noisy, pixels, recipe_of
 
@@ -17,7 +18,6 @@ from napari_fovea.io import reading
 
 distributed = pytest.importorskip("distributed")
 
-# The command `dask worker` would also open a dashboard's port.
 WORKER = """
 import asyncio, sys
 from distributed import Worker
@@ -42,6 +42,9 @@ def cluster():
         local.processes_by_name = {name: subprocess.Popen([*command, name]) for name in "abc"}
         try:
             local.wait_for_workers(3, timeout=300)
+            ours = [psutil.Process(), *psutil.Process().children()]
+            sockets = [each for process in ours for each in process.net_connections()]
+            assert {each.laddr.ip for each in sockets if each.status == "LISTEN"} == {"127.0.0.1"}
             yield local
         finally:
             for process in local.processes_by_name.values():

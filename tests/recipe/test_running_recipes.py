@@ -12,6 +12,7 @@ from napari_fovea.core import driver
 from napari_fovea.core.progress import Monitor, monitored
 from napari_fovea.io.scratch import Spilling
 from napari_fovea.recipe import UnreliableError
+from napari_fovea.registration import save_transform
 
 STORED = Path(__file__).with_name("format_1.toml")
 
@@ -93,6 +94,37 @@ def test_a_guessed_axis_is_said_unless_the_recipe_names_it(tmp_path):
     named = recipe_of("denoise", inputs={"image": {"axes": "TYX"}})
     result = fovea.run_recipe(named, tmp_path / "pages.tif")
     assert (result.guesses, result.saved["denoised"].axes) == ([], "TYX")
+
+
+def test_a_movie_is_denoised_and_steadied_and_a_blank_one_is_stopped():
+    movie = np.stack([scene()[step : step + 80, :80] for step in range(5)])
+    recipe = recipe_of("denoise", "stabilize")
+    result = fovea.run_recipe(recipe, movie)
+    clean = fovea.denoise(fovea.Image(movie, "TYX")).image
+    np.testing.assert_array_equal(result.saved["stabilized"], fovea.stabilize(clean).image)
+    np.testing.assert_allclose(result.tables["drift"]["y"], -np.arange(5), atol=0.1)
+    with pytest.raises(UnreliableError, match="No drift was found"):
+        fovea.run_recipe(recipe_of("stabilize"), np.zeros_like(movie))
+
+
+def test_a_saved_transform_is_read_and_applied(tmp_path):
+    found = fovea.register(*shifted_pair(), "translation")
+    save_transform(found.transform, tmp_path / "shift.json")
+    recipe = recipe_of(
+        {"operation": "read_transform", "path": tmp_path / "shift.json"},
+        {"operation": "apply_transform", "transform": "loaded"},
+    )
+    result = fovea.run_recipe(recipe, shifted_pair()[1])
+    assert list(result.saved) == ["transformed"]
+    np.testing.assert_array_equal(result.saved["transformed"], found.image)
+
+
+def test_matches_are_rows_that_name_their_unit():
+    step = {"operation": "match_template", "image": "a", "template": "b", "angles": [0, 0]}
+    recipe = recipe_of(step, inputs={"a": {"pixel_size": 2, "unit": "mm"}, "b": {}})
+    rows = fovea.run_recipe(recipe, {"a": scene(), "b": scene()[20:61, 40:81]}).tables["matches"]
+    np.testing.assert_allclose(rows[["y", "x"]].iloc[0], (80, 120), atol=0.5)
+    assert rows["unit"][0] == "mm"
 
 
 def test_channels_are_stacked_and_taken():

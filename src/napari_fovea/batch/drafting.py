@@ -130,7 +130,9 @@ def _save(result: Any, path: Path) -> None:
     if isinstance(result, Image):
         write(result, path)
     else:
-        result.save(path)
+        from napari_fovea.registration import save_transform  # Slow to import.
+
+        save_transform(result, path)
 
 
 def _described(record: Record, result: RecipeResult) -> Record:

@@ -1,7 +1,7 @@
 """Steps that compute no pixels: what a widget does with its layers before and after a run."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from annotated_types import Interval
 
@@ -10,6 +10,7 @@ from napari_fovea.core.errors import InputError
 from napari_fovea.core.image import Image
 from napari_fovea.core.parameters import operation
 from napari_fovea.recipe.geometry import PixelSize, with_geometry
+from napari_fovea.registration import Drift, Transform, load_transform
 from napari_fovea.vessels import VesselMask
 
 __all__ = ["calibrate", "read_transform", "stack_channels", "take_channel"]
@@ -23,7 +24,7 @@ def calibrate(
 ) -> Image:
     """The same pixels under other axes, another pixel size or another unit."""
     corrected = with_geometry(image, axes, pixel_size, unit)
-    if isinstance(image, VesselMask):
+    if isinstance(image, VesselMask) and corrected.axes == image.axes:
         return VesselMask(corrected, image.field_of_view.changed(grid=corrected.grid), image.judge)
     return corrected
 
@@ -38,8 +39,6 @@ def take_channel(image: Image, channel: Annotated[int, Interval(ge=0)]) -> Image
     return image.select({"C": channel})
 
 
-def read_transform(path: Path) -> Any:
+def read_transform(path: Path) -> Transform | Drift:
     """A transform that was saved to a file."""
-    from napari_fovea.registration import load_transform  # Slow to import.
-
     return load_transform(path)

@@ -39,10 +39,17 @@ ACTIONS = {
         "registration", "registered", ("image", TRANSFORM), TRANSFORM, findings.of_registration
     ),
     "stabilize": Action(
-        "registration", "stabilized", ("image", "transforms"), "transforms", findings.of_drift
+        "registration",
+        "stabilized",
+        ("image", "transforms"),
+        "transforms",
+        findings.of_drift,
+        ("drift",),
     ),
     "apply_transform": Action("registration", "transformed"),
-    "match_template": Action("registration", "matches", (), find=findings.of_matches),
+    "match_template": Action(
+        "registration", "matches", (), find=findings.of_matches, tables=("matches",)
+    ),
     "segment_vessels": Action(
         "vessels",
         "vessels",

@@ -1,14 +1,15 @@
 """What each operation's result adds to a case's tables."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
 if TYPE_CHECKING:
     from napari_fovea.denoising import Denoised
     from napari_fovea.fusion import Fused
-    from napari_fovea.registration import Registered
+    from napari_fovea.registration import Matches, Registered, Stabilized
     from napari_fovea.vessels import VesselMeasurements, VesselSegmentation
 
 # The table with a row for each frame of a case. All others have a row for each thing found.
@@ -56,18 +57,40 @@ def of_registration(result: "Registered") -> Findings:
     return Findings(result.model, figures, refusal="" if result.reliable else result.message)
 
 
-def of_drift(result: Any) -> Findings:
-    return Findings()
+def of_drift(result: "Stabilized") -> Findings:
+    lost = f"{len(result.lost):,} of {len(result.transforms):,} frames showed nothing to go by."
+    return Findings(
+        tables={"drift": result.table},
+        warning=lost if result.lost else "",
+        refusal="" if result.reliable else f"No drift was found: {lost}",
+    )
 
 
-def of_matches(result: Any) -> Findings:
-    return Findings()
+def of_matches(result: "Matches") -> Findings:
+    rows = [
+        {"frame": match.position.get("T", 0), "slice": match.position.get("Z", 0)}
+        | dict(zip("yx", match.center.tolist(), strict=True))
+        | {"angle": match.angle, "scale": match.scale, "score": match.score}
+        for match in result.matches
+    ]
+    return Findings(
+        figures={"count": len(rows)},
+        tables={"matches": pd.DataFrame(rows)},
+        warning="" if result.reliable else "No good match of the template was found.",
+    )
 
 
 def of_segmentation(result: "VesselSegmentation") -> Findings:
-    reasons = dict.fromkeys(result.mask.flags.values())
-    return Findings(result.method, warning=f"Flagged: {'; '.join(reasons)}." if reasons else "")
+    # Judging a lazy mask would compute it.
+    is_lazy = hasattr(result.mask.data, "compute")
+    return Findings(result.method, warning="" if is_lazy else _flagged(result.mask.flags.values()))
 
 
 def of_measuring(result: "VesselMeasurements") -> Findings:
-    return Findings(tables={IMAGES: result.summaries, "segments": result.segments})
+    tables = {IMAGES: result.summaries, "segments": result.segments}
+    return Findings(tables=tables, warning=_flagged(result.summaries["flag"]))
+
+
+def _flagged(flags: Iterable[str]) -> str:
+    reasons = "; ".join(dict.fromkeys(filter(None, flags)))
+    return reasons and f"Flagged: {reasons}."

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pandas as pd
@@ -12,6 +12,7 @@ from napari_fovea.core.errors import InputError
 from napari_fovea.core.image import Image, ImageLike
 from napari_fovea.core.parameters import parameters
 from napari_fovea.core.progress import stage
+from napari_fovea.core.units import length_unit
 from napari_fovea.io.formats import PathLike
 from napari_fovea.io.scratch import Spilling
 from napari_fovea.recipe.catalogue import function_of
@@ -49,7 +50,8 @@ class RecipeResult:
 
     @property
     def warnings(self) -> list[str]:
-        return [found.warning for found in self.findings.values() if found.warning]
+        warnings = (found.warning for found in self.findings.values())
+        return list(dict.fromkeys(filter(None, warnings)))
 
     @property
     def figures(self) -> dict[str, float | str]:
@@ -146,11 +148,13 @@ def _run_step(
         parameter: values[given] if isinstance(given, str) else [values[name] for name in given]
         for parameter, given in step.inputs.items()
     }
-    worked_on = arguments.get("moving", arguments.get("image"))
+    worked_on = next(
+        (arguments[at] for at in ("moving", "movie", "image") if at in arguments), None
+    )
     is_labels = worked_on is not None and (worked_on.dtype == bool or worked_on.details.is_labels)
     settings = done.settings[step.result] = _settings_in(recipe, step, is_labels)
     result = function_of(step.operation)(**arguments, **settings)
-    found = done.findings[step.result] = step.action.find(result)
+    found = done.findings[step.result] = _with_unit(step.action.find(result), worked_on)
     done.methods.append(f"{step.operation} ({found.choice})" if found.choice else step.operation)
     is_whole = len(step.gives) == 1
     parts = {
@@ -160,6 +164,14 @@ def _run_step(
         done.saved = {step.result: parts[step.result]}
         raise UnreliableError(found.refusal, done)
     return parts
+
+
+def _with_unit(found: Findings, image: Image | None) -> Findings:
+    """Every measured row names its unit. Where the operation gives none, it is the image's."""
+    unit = {"unit": length_unit(image.grid)} if image else {}
+    tables = found.tables.items()
+    named = {kind: rows if "unit" in rows else rows.assign(**unit) for kind, rows in tables}
+    return replace(found, tables=named)
 
 
 def _joined(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
