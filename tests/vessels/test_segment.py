@@ -103,6 +103,20 @@ def test_tiles_leave_no_seams(method, monkeypatch):
     assert dice(mask_of(picture, method), whole) > 0.985
 
 
+def test_a_huge_lazy_plane_is_sampled_and_stays_lazy(method):
+    reads = []
+
+    def tile():
+        reads.append(1)
+        return np.tile(PICTURE, (2, 2))
+
+    huge = da.map_blocks(tile, chunks=((384,) * 52,) * 2, dtype=np.uint16, meta=PICTURE)
+    mask = segment_vessels(huge, method).mask
+    assert isinstance(mask.data, da.Array)
+    assert len(reads) < 52 * 52 / 10
+    assert dice(mask.data[384:576, 384:576].compute(), VESSELS > 0.5) > 0.8
+
+
 def test_another_sensitivity_equals_a_run_with_it(method):
     result = segment_vessels(PICTURE, method)
     masks = [np.asarray(result.mask_at(sensitivity)) for sensitivity in (0.2, 0.5, 0.8)]
@@ -123,7 +137,7 @@ def test_threads_agree_and_progress_and_cancel_work(method):
 
 def test_bad_input_is_refused_by_name():
     with pytest.raises(InputError, match="memory"):
-        segment_vessels(da.zeros((10**6, 10**6), dtype=np.uint8, chunks=10**5))
+        segment_vessels(np.broadcast_to(np.uint8(0), (10**6, 10**6)))
     with pytest.raises(InputError, match="method='phase'"):
         segment_vessels(PICTURE, literal=True)
     with pytest.raises(InputError, match="only 5 x 7"):

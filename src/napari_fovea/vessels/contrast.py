@@ -19,7 +19,9 @@ def local_mean(plane: Floats, field: Mask, sigma: float) -> Floats:
     if field.all():
         return wide_blur(plane, sigma)
     weight = field.astype(np.float32)
-    return wide_blur(plane * weight, sigma) / np.maximum(wide_blur(weight, sigma), 1e-6)
+    return np.asarray(
+        wide_blur(plane * weight, sigma) / np.maximum(wide_blur(weight, sigma), 1e-6), np.float32
+    )
 
 
 def detail(plane: Floats, field: Mask, sigma: float) -> Floats:

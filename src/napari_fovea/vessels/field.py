@@ -1,4 +1,4 @@
-"""The field of view: the round, lit part of a fundus photograph."""
+"""The field of view: the round, lit part of a fundus photograph, or all but a blank margin."""
 
 from dataclasses import dataclass
 
@@ -21,6 +21,8 @@ LEAST_SOLIDITY = 0.9
 ROUND_SHARE = 0.5
 ROUND_TOLERANCE = 0.02
 CIRCLE_TRIALS = 64
+LEAST_PICTURE_SHARE = 0.4
+MOST_BLACK_SHARE = 0.002
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,22 @@ def find_field(samples: Floats) -> Field | None:
     return None
 
 
+def unpadded(plane: Floats) -> Mask:
+    """All but the blank margin that registering or stitching leaves around a solid picture."""
+    picture = plane > plane.min()
+    area = np.count_nonzero(picture)
+    if LEAST_PICTURE_SHARE * picture.size < area < picture.size - min(picture.shape):
+        spans = [
+            np.logical_or.accumulate(picture, axis)
+            & np.flip(np.logical_or.accumulate(np.flip(picture, axis), axis), axis)
+            for axis in (0, 1)
+        ]
+        # A black background, unlike a margin, also shows between the things on it.
+        if np.count_nonzero(spans[0] | spans[1]) < (1 + MOST_BLACK_SHARE) * area:
+            return np.asarray(spans[0] | spans[1])
+    return np.asarray(np.ones_like(picture))
+
+
 def shrunk(field: Mask, margin: float) -> Mask:
     """`field` less about `margin` pixels along its rim. The image's own edge is no rim."""
     if field.all():
@@ -68,7 +86,7 @@ def _distance_from_surround(samples: Floats) -> Floats:
     surround = np.median(corners, axis=(1, 2), keepdims=True)
     # Against black, red alone is surest: it is the retina's brightest colour, and glare's dimmest.
     if surround.mean() < samples[:, ::8, ::8].mean():
-        return np.maximum(samples[0] - surround[0], 0)
+        return np.asarray(np.maximum(samples[0] - surround[0], 0), np.float32)
     distance: Floats = np.abs(samples - surround).max(axis=0)
     return distance
 

@@ -15,9 +15,10 @@ SMALLEST_SIDE = 24
 # A line stands out most at a sigma of about this share of its width.
 SIGMA_PER_WIDTH = 0.35
 # The finest octave with this share of the strongest one's evidence sets the width.
-NOTICEABLE_SHARE = 0.2
+NOTICEABLE_SHARE = 0.25
 # Real vessel images give 5 to 50 times this.
 LEAST_EVIDENCE = 1e-4
+LEAST_ROOM_BELOW = 0.2
 
 
 def line_evidence(plane: Floats, field: Mask) -> NDArray[np.float64]:
@@ -35,6 +36,13 @@ def line_evidence(plane: Floats, field: Mask) -> NDArray[np.float64]:
 def are_dark(evidence: NDArray[np.float64]) -> bool:
     """Whether the lines are dark. Coarse octaves have fewer pixels, and so less say."""
     return bool(evidence @ 0.5 ** np.arange(OCTAVES) < 0)
+
+
+def lies_on_black(plane: Floats, field: Mask) -> bool:
+    """Whether next to nothing is darker than the background, so that no vessel can be."""
+    values = plane[::3, ::3][field[::3, ::3]]
+    darkest, middle, brightest = np.percentile(values, (0.2, 50, 99)) if values.size else (0, 0, 0)
+    return bool(middle - darkest < LEAST_ROOM_BELOW * (brightest - middle))
 
 
 def finest_width(evidence: NDArray[np.float64]) -> float:

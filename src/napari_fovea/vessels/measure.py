@@ -75,10 +75,7 @@ def measure_vessels(
         once you have corrected their masks. They keep their flag.
     """
     source = as_image(mask, "mask", smallest=1)
-    limits = [] if region is None else [_beside(source, region, "region")]
-    flags: dict[tuple[int, int], str] = {}
-    if isinstance(mask, VesselMask):
-        limits, flags = [*limits, mask.field_of_view], mask.flags
+    regions = [] if region is None else [_beside(source, region, "region")]
     signal = None if intensity is None else _beside(source, intensity, "intensity image")
     space, unit = source.grid.space, length_unit(source.grid)
     to_world = pixel_to_world(source.grid, space, unit)
@@ -87,9 +84,14 @@ def measure_vessels(
     @lru_cache(maxsize=1)
     def measure(time: int, channel: int) -> FrameMeasures:
         vessels, seen = _read_mask(source, (time, channel), space)
-        for limit in limits:
-            seen &= np.logical_and(*_read_mask(limit, (time, channel), space))
-        flag = flags.get(_own_frame(source, (time, channel)), "" if seen.any() else EMPTY_REGION)
+        flag = ""
+        if isinstance(mask, VesselMask):
+            seen &= _read_mask(mask.field_of_view, (time, channel), space)[0]
+            slices = (part.reshape(source.grid.sizes("ZYX")) for part in (vessels, seen))
+            flag = mask.judge(_own_frame(source, (time, channel)), *slices)
+        for drawn in regions:
+            seen &= _read_mask(drawn, (time, channel), space)[0]
+        flag = flag or ("" if seen.any() else EMPTY_REGION)
         is_withheld = bool(flag) and not measure_flagged
         measures = measure_frame(vessels & (not is_withheld), seen, to_world)
         summary = measures.summary
@@ -98,8 +100,8 @@ def measure_vessels(
         summary["flag"] = flag or ("" if (vessels & seen).any() else EMPTY_MASK)
         return measures
 
-    counts = _frame_counts([source, *limits, *filter(None, [signal])])
-    varying = _frame_counts([source, *limits])
+    counts = _frame_counts([source, *regions, *filter(None, [signal])])
+    varying = _frame_counts([source, *regions])
     frames = list(product(*map(range, counts)))
     measured = staged_map(lambda frame: measure(*np.mod(frame, varying).tolist()), frames)
 

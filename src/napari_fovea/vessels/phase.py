@@ -72,7 +72,7 @@ def above_background(plane: Floats, field: Mask, scene: Scene) -> Floats:
         usual = scene.typical * (np.abs(background) / max(scene.brightness, 1e-6) + DIMMEST_LIGHT)
     else:
         usual = 0.5 * (local_mean(np.abs(rise), field, BACKGROUND_WINDOW) + scene.typical)
-    return np.maximum(rise, 0) / (usual + SMALLEST_DEVIATION)
+    return np.asarray(np.maximum(rise, 0) / (usual + SMALLEST_DEVIATION), np.float32)
 
 
 def phase_congruency(plane: Floats, field: Mask, settings: Congruency) -> Floats:

@@ -14,7 +14,7 @@ from napari_fovea.core.sampling import spread, unit_scale
 from napari_fovea.core.transforms import pixel_to_world
 from napari_fovea.core.units import length_unit
 from napari_fovea.vessels import contrast, lines
-from napari_fovea.vessels.field import Field, find_field, shrunk
+from napari_fovea.vessels.field import Field, find_field, shrunk, unpadded
 from napari_fovea.vessels.resampling import resize
 
 Kind = Literal["fundus", "microscopy", "volume"]
@@ -22,6 +22,8 @@ Polarity = Literal["dark", "bright"]
 
 GREEN = 1
 THUMBNAIL_SIDE = 768
+# A plane with a longer side is a mosaic, and is not read whole in search of a round field.
+LARGEST_PHOTOGRAPH = 12_000
 SAMPLED_PLANES = 4
 SAMPLE_SIDE = 768
 # Images are resized until a typical vessel is this many pixels wide.
@@ -39,14 +41,15 @@ class Scene:
     """What Segment Vessels takes a channel for.
 
     `vessel_width` is in the image's pixels, and `zoom` takes Z, Y and X to the working size, at
-    which slices lie `z_step` apart. `sample` is the colour that is used. `typical` is the usual
-    deviation from the surroundings and `brightness` the mean, both on `scale`.
+    which slices lie `z_step` apart. `field` is the round field of one frame's thumbnail, and
+    `sample` is the colour that is used. `typical` is the usual deviation from the surroundings
+    and `brightness` the mean, both on `scale`.
     """
 
     kind: Kind
     vessels: Polarity
     vessel_width: float
-    has_round_field: bool
+    field: Field | None
     scale: Scale
     sample: int
     zoom: tuple[float, float, float] = (1, 1, 1)
@@ -57,9 +60,11 @@ class Scene:
     def field_in(self, image: Image, frame: Index, window: dict[str, slice]) -> Mask:
         """The round field of one `frame`, in a (Y, X) window. All of it, if there is none."""
         rows, columns = (np.arange(image.grid.size(axis))[window[axis]] for axis in "YX")
-        field = self.has_round_field and find_field(_thumbnail(image, frame, self.scale))
+        field = self.field
         if not field:
             return np.ones((len(rows), len(columns)), bool)
+        if prod(image.grid.sizes("TZ")) > 1:  # The field can move from one photograph to the next.
+            field = find_field(_thumbnail(image, frame, self.scale)) or field
         step = _thumbnail_step(image.grid)
         inside = field.inside.take((rows + step // 2) // step, axis=0, mode="clip")
         return inside.take((columns + step // 2) // step, axis=1, mode="clip")
@@ -77,7 +82,8 @@ class Scene:
     def working_plane(self, plane: Floats, field: Mask) -> tuple[Floats, Mask]:
         """As `working`, for one plane that may have missing values."""
         filled, missing = fill_missing(np.where(np.isfinite(plane), plane, np.nan)[None])
-        values, inside = self.working(filled, (field & ~missing)[None])
+        field = field & ~missing & (bool(self.field) or unpadded(filled[0]))
+        values, inside = self.working(filled, field[None])
         return values[0], inside[0]
 
     def sample_window(self, grid: Grid, place: float = 0.5) -> dict[str, slice]:
@@ -98,26 +104,29 @@ def estimate_scene(
 ) -> Scene:
     """Work out what is not given, from a few planes."""
     grid, scale = channel.grid, unit_scale(channel)
-    frames = _sampled_frames(grid)
-    thumbnail = max((_thumbnail(channel, frame, scale) for frame in frames), key=np.std)
+    thumbnails = (_thumbnail(channel, frame, scale) for frame in _sampled_frames(grid))
+    thumbnail = max(thumbnails, key=lambda values: float(values[:, ::4, ::4].std()))
     could_be_fundus = kind == "fundus" or (not kind and (grid.is_colour or grid.space == "YX"))
-    field = find_field(thumbnail) if could_be_fundus else None
+    is_seen_whole = max(grid.sizes("YX")) <= LARGEST_PHOTOGRAPH
+    field = find_field(thumbnail) if could_be_fundus and is_seen_whole else None
     if kind == "fundus" or (could_be_fundus and (field or _is_retinal_red(thumbnail))):
         width = vessel_width or _fundus_width(grid, field)
         sample = GREEN if grid.is_colour else 0
-        scene = Scene("fundus", "bright", width, bool(field), scale, sample)
+        scene = Scene("fundus", "bright", width, field, scale, sample)
         vessels = vessels or ("dark" if _is_retinal_red(thumbnail) else None)
     else:
         sample = int(thumbnail.std(axis=(1, 2)).argmax())
         found: Kind = "volume" if grid.space == "ZYX" else "microscopy"
-        scene = Scene(found, "bright", vessel_width or WORKING_WIDTH, False, scale, sample)
+        scene = Scene(found, "bright", vessel_width or WORKING_WIDTH, None, scale, sample)
     scene = _zoomed(scene, grid)
     samples = sample_planes(scene, channel)
 
     is_width_open = scene.kind != "fundus" and not vessel_width
     if is_width_open or not vessels:
         evidence = np.mean([lines.line_evidence(*sample) for sample in samples], axis=0)
-        vessels = vessels or ("dark" if lines.are_dark(evidence) else "bright")
+        # The gaps between bright cells are dark lines too.
+        could_be_dark = bool(field) or not all(lines.lies_on_black(*sample) for sample in samples)
+        vessels = vessels or ("dark" if could_be_dark and lines.are_dark(evidence) else "bright")
         width = lines.finest_width(evidence if vessels == "bright" else -evidence)
         if is_width_open and width > WIDEST_UNSHRUNK:
             scene = _zoomed(replace(scene, vessel_width=width), grid)
@@ -151,14 +160,18 @@ def sample_planes(scene: Scene, channel: Image) -> list[tuple[Floats, Mask]]:
 
 
 def _thumbnail_step(grid: Grid) -> int:
-    return ceil(max(grid.sizes("YX")) / THUMBNAIL_SIDE)
+    longest = max(grid.sizes("YX"))
+    return ceil(longest / THUMBNAIL_SIDE) if longest <= LARGEST_PHOTOGRAPH else 1
 
 
 def _thumbnail(image: Image, frame: Index, scale: Scale) -> Floats:
-    """Every so many pixels of a plane, with missing ones black, as a surround is."""
+    """Every so many pixels of a plane, or the middle of a huge one. Missing ones are black."""
     checkpoint()
-    every = slice(None, None, _thumbnail_step(image.grid))
-    values = read(image, {**frame, "Y": every, "X": every}, scale=scale)
+    step, window = _thumbnail_step(image.grid), {}
+    for axis, length in zip("YX", image.grid.sizes("YX"), strict=True):
+        start = max(length - step * THUMBNAIL_SIDE, 0) // 2
+        window[axis] = slice(start, start + step * THUMBNAIL_SIDE, step)
+    values = read(image, {**frame, **window}, scale=scale)
     return np.nan_to_num(values, copy=False) if image.dtype.kind == "f" else values
 
 
@@ -176,7 +189,12 @@ def _fundus_width(grid: Grid, field: Field | None) -> float:
     if field:
         return field.diameter * _thumbnail_step(grid) / WIDTHS_PER_FIELD
     # A crop with no surround came from a field at least as wide as its diagonal.
-    return max(hypot(*grid.sizes("YX")) / WIDTHS_PER_FIELD, WORKING_WIDTH)
+    diagonal = hypot(*grid.sizes("YX"))
+    return (
+        max(diagonal / WIDTHS_PER_FIELD, WORKING_WIDTH)
+        if diagonal < LARGEST_PHOTOGRAPH
+        else WORKING_WIDTH
+    )
 
 
 def _zoomed(scene: Scene, grid: Grid) -> Scene:

@@ -9,7 +9,7 @@ import numpy as np
 from annotated_types import Interval
 from numpy.typing import NDArray
 
-from napari_fovea.core import driver
+from napari_fovea.core import delivery, driver
 from napari_fovea.core.errors import InputError
 from napari_fovea.core.grid import Grid
 from napari_fovea.core.image import Image, ImageLike, as_image
@@ -19,6 +19,7 @@ from napari_fovea.core.progress import stage, staged_map
 from napari_fovea.vessels import phase
 from napari_fovea.vessels.binarise import as_vesselness, binarise
 from napari_fovea.vessels.clustering import class_boundaries
+from napari_fovea.vessels.field import unpadded
 from napari_fovea.vessels.network import network_vesselness
 from napari_fovea.vessels.quality import find_fault
 from napari_fovea.vessels.resampling import resize
@@ -80,7 +81,8 @@ def segment_vessels(
     source = as_image(image)
     if method != "phase" and (literal or not mask_field):
         raise InputError("literal and mask_field are settings of one method: set method='phase'.")
-    driver.require_room(source.grid, driver.Tiling("YX", TILE_SIDE[1:], TILE_HALO[1:]), OUTPUTS)
+    flat = driver.Tiling("YX", TILE_SIDE[1:], TILE_HALO[1:])
+    delivery.require_room(source.grid, flat, OUTPUTS, [source])
     work = _Work(
         source, "network" if method == "network" else "phase", sensitivity, literal, mask_field
     )
@@ -95,20 +97,11 @@ def segment_vessels(
         estimates = staged_map(lambda channel: work.estimate(channel, size_up(channel)), channels)
     scenes = tuple(estimate.scene for estimate in estimates)
     tiling = _tiling(source.grid, scenes)
-    with stage(0.1, 0.95):
+    with stage(0.1, 1):
         plan = driver.Plan(source.grid, estimates, work.apply, tiling, OUTPUTS)
-        mask, vesselness, field = driver.run(plan)
-
-    def judge(frame: dict[str, int]) -> str:
-        return find_fault(source, mask, field, frame, scenes[frame["C"]])
-
-    frames = list(source.grid.positions("TC"))
-    with stage(0.95, 1):
-        faults = zip(frames, staged_map(judge, frames), strict=True)
-    flags = {(frame["T"], frame["C"]): fault for frame, fault in faults if fault}
-    return VesselSegmentation(
-        VesselMask(mask, field, flags), vesselness, field, work.method, scenes, tiling
-    )
+        pixels, vesselness, field = delivery.deliver(plan, [source])
+    mask = VesselMask(pixels, field, partial(find_fault, source, scenes))
+    return VesselSegmentation(mask, vesselness, field, work.method, scenes, tiling)
 
 
 @dataclass(frozen=True)
@@ -131,7 +124,7 @@ class _Work:
 
     def estimate(self, channel: Image, scene: Scene) -> _Estimate:
         if not self.mask_field:
-            scene = replace(scene, has_round_field=False)
+            scene = replace(scene, field=None)
         if self.method == "network":
             return _Estimate(scene)
         planes = sample_planes(scene, channel)
@@ -142,9 +135,12 @@ class _Work:
     def apply(self, estimate: _Estimate, block: driver.Block) -> list[NDArray[Any]]:
         scene = estimate.scene
         samples, missing = block.read(self.source.select({"S": scene.sample}), scene.scale)
-        field = scene.field_in(self.source, block.position, block.window) & ~missing
         shape = (1, *block.shape)[-3:]
-        slices, inside = scene.working(samples.reshape(shape), field.reshape(shape))
+        values = samples.reshape(shape)
+        field = scene.field_in(self.source, block.position, block.window) & ~missing
+        if self.mask_field and not scene.field:
+            field &= np.stack([unpadded(plane) for plane in values]).reshape(block.shape)
+        slices, inside = scene.working(values, field.reshape(shape))
         if estimate.boundaries is None:
             found = network_vesselness(slices, inside, scene)
         else:

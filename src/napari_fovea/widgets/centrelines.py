@@ -80,7 +80,9 @@ def centreline_layer(
 ) -> NewLayer:
     look = {"edge_color": drawing.colours(column), "edge_width": 2, "vector_style": "line"}
     name = f"{on.name} centrelines"
-    return drawing_layer("vectors", drawing.pieces, on, name, record, opacity=1, **look)
+    return drawing_layer(
+        "vectors", drawing.pieces, on, name, {**record, "part": "centrelines"}, opacity=1, **look
+    )
 
 
 def junction_layer(measured: VesselMeasurements, on: Source, record: dict[str, Any]) -> NewLayer:
@@ -90,7 +92,9 @@ def junction_layer(measured: VesselMeasurements, on: Source, record: dict[str, A
     table = measured.junctions.iloc[rows].reset_index(drop=True)
     colours = [JUNCTION_COLOURS[kind] for kind in table["kind"]] or "white"
     look = {"features": table, "face_color": colours, "border_color": "black", "size": 6}
-    return drawing_layer("points", places[rows], on, f"{on.name} junctions", record, **look)
+    return drawing_layer(
+        "points", places[rows], on, f"{on.name} junctions", {**record, "part": "junctions"}, **look
+    )
 
 
 def _frames(table: pd.DataFrame, grid: Grid) -> NDArray[np.intp]:

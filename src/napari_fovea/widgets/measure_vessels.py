@@ -166,12 +166,12 @@ def _measure(
     outlines: list[Doubles] | None,
     settings: dict[str, Any],
 ) -> Outcome:
-    images = {role: other.image for role, other in beside.items()}
-    recorded = dict(settings)
+    given = {**settings, **{role: other.image for role, other in beside.items()}}
+    recorded = {**settings, **beside}
     if outlines:
-        images["region"], recorded["region"] = regions.filled(outlines, source), outlines
-    measured = measure_vessels(mask, **images, **settings)
-    record = made_by(measure_vessels, [source, *beside.values()], recorded)
+        given["region"], recorded["region"] = regions.filled(outlines, source), outlines
+    measured = measure_vessels(mask, **given)
+    record = made_by(measure_vessels, [source], recorded)
     layers, drawing = [], None
     if len(measured.segments):
         drawing = centrelines.Drawing.of(measured, source.grid)

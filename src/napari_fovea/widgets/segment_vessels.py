@@ -17,10 +17,11 @@ from napari_fovea.widgets import provenance
 from napari_fovea.widgets.job import Work
 from napari_fovea.widgets.panel import Panel
 from napari_fovea.widgets.pickers import LayersPicker
+from napari_fovea.widgets.preview import Preview, Previewed
 from napari_fovea.widgets.results import Outcome, image_layer, made_by
 from napari_fovea.widgets.settings import form_layout
 from napari_fovea.widgets.sources import Source
-from napari_fovea.widgets.vessel_masks import mask_layer
+from napari_fovea.widgets.vessel_masks import mask_layer, preview_layer
 
 MOST_LINES_SHOWN = 6
 # Up to this many pixels, a new threshold is quicker than a worker's round trip.
@@ -57,6 +58,7 @@ class SegmentVesselsPanel(Panel):
         self.add_vesselness = self.settings.add_switch(
             "Add the vesselness map", "A layer of how much each pixel looks like a vessel, 0 to 1."
         )
+        self.preview = Preview(self, self.previewed)
         limits = parameters(segment_vessels)["sensitivity"]
         self.slider = FloatSlider(
             value=limits.default,
@@ -72,6 +74,17 @@ class SegmentVesselsPanel(Panel):
         self._keep({})
         napari_viewer.layers.events.removed.connect(self._forget_removed)
 
+    def previewed(self) -> list[Previewed]:
+        settings = self.settings.values()
+        return [
+            Previewed(
+                source,
+                partial(segment_vessels, source.image, **settings),
+                partial(preview_layer, on=source),
+            )
+            for source in self.sources(self.images)
+        ]
+
     def prepare(self) -> Work:
         sources, settings = self.sources(self.images), self.settings.values()
         self._keep({})
@@ -81,7 +94,7 @@ class SegmentVesselsPanel(Panel):
 
     def show_outcome(self, outcome: Outcome, layers: list[Layer]) -> None:
         if layers:
-            self._keep(dict(zip(layers, outcome.detail, strict=False)))
+            self._keep({layers[place]: kept for place, kept in outcome.detail.items()})
             self._verdict = Outcome(message=outcome.message, doubtful=outcome.doubtful)
             return
         sensitivity, masks = outcome.detail
@@ -108,16 +121,18 @@ class SegmentVesselsPanel(Panel):
 
 def _segment(sources: list[Source], settings: dict[str, Any], add_vesselness: bool) -> Outcome:
     results = staged_map(lambda source: segment_vessels(source.image, **settings), sources)
-    masks, maps, kept, lines = [], [], [], []
+    masks, maps, lines, kept = [], [], [], {}
     for source, result in zip(sources, results, strict=True):
         record = made_by(segment_vessels, [source], settings)
         masks.append(mask_layer(result.mask, source, record))
-        shown = masks[-1].data.astype(bool)
-        kept.append(_Kept(result, source.grid.axes, shown, np.zeros_like(shown)))
+        if isinstance(masks[-1].data, np.ndarray):  # One on disk is too large to redraw at once.
+            shown = masks[-1].data.astype(bool)
+            kept[len(masks) - 1] = _Kept(result, source.grid.axes, shown, np.zeros_like(shown))
         if add_vesselness:
             look = {"contrast_limits": (0, 1), "colormap": "magma"}
             name = f"{source.name} vesselness"
-            maps.append(image_layer(result.vesselness, source, name, record, **look))
+            part = {**record, "part": "vesselness"}
+            maps.append(image_layer(result.vesselness, source, name, part, **look))
         for channel, scene in enumerate(result.scenes):
             label = f"{source.name}, channel {channel}" if len(result.scenes) > 1 else source.name
             lines.append(f"{label}: {_describe(scene)}, by {METHODS[result.method]}.")

@@ -1,7 +1,6 @@
 """`python -m napari_fovea.training.vessels KIND OUT FOLDERS...` trains a vessel network."""
 
 import logging
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -11,7 +10,6 @@ import torch
 
 from napari_fovea.training.loop import Schedule, Trainer
 from napari_fovea.training.vessels import export
-from napari_fovea.training.vessels.examples import Example
 from napari_fovea.training.vessels.losses import batch_loss
 from napari_fovea.training.vessels.microscopy import MicroscopyExamples, VolumeExamples
 from napari_fovea.training.vessels.network import VesselNetwork
@@ -22,14 +20,20 @@ from napari_fovea.vessels.scene import Kind
 PACE = {"muon_rate": 0.015, "adam_rate": 0.004, "weight_decay": 0.03, "frozen_norm_share": 0.2}
 
 
-def main(kind: Kind, out: Path, *folders: Path, steps: int = 8000, seed: int = 0) -> None:
+def main(
+    kind: Kind,
+    out: Path,
+    *folders: Path,
+    steps: int = 8000,
+    seed: int = 0,
+    start: Path | None = None,
+) -> None:
     """Train a vessel network. The same command resumes a run that was interrupted.
 
     Parameters
     ----------
     kind
-        Which network. That for volumes starts from the shipped one for microscopy, and trains
-        on generated volumes alone.
+        Which network. That for volumes trains on generated volumes alone.
     out
         The ONNX file to write, which must not exist. The checkpoint is kept beside it.
     folders
@@ -38,6 +42,9 @@ def main(kind: Kind, out: Path, *folders: Path, steps: int = 8000, seed: int = 0
         Batches of six patches.
     seed
         Of the first weights, what is generated, and the patches.
+    start
+        A file of this kind to train on from. Without it the weights start at random, or for
+        volumes from the shipped microscopy network.
     """
     if out.exists():
         raise SystemExit(f"{out} exists. Choose another name.")
@@ -48,13 +55,17 @@ def main(kind: Kind, out: Path, *folders: Path, steps: int = 8000, seed: int = 0
     torch.manual_seed(seed)
     torch.set_flush_denormal(True)
     rng = np.random.default_rng(seed)
-    draw: Callable[[np.random.Generator], Example]
-    if kind == "volume":
+    if start:
+        network = export.from_onnx(start, kind)
+    elif kind == "volume":
         network = export.for_volumes(export.from_onnx(model_path("microscopy"), "microscopy"))
-        draw = VolumeExamples(rng)
     else:
         network = VesselNetwork(export.PLANES[kind])
-        draw = (RetinaExamples if kind == "fundus" else MicroscopyExamples)(folders, rng)
+    draw = (
+        VolumeExamples(rng)
+        if kind == "volume"
+        else (RetinaExamples if kind == "fundus" else MicroscopyExamples)(folders, rng)
+    )
     schedule = Schedule(steps, warm_up_steps=50, **PACE)
     trainer = Trainer(network, partial(batch_loss, network, draw), schedule, seed)
     trainer.finish(out.with_suffix(".checkpoint"))

@@ -11,6 +11,7 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from torch.nn import functional
 
+from napari_fovea.core.filters import gaussian
 from napari_fovea.core.pixels import Floats, Mask
 from napari_fovea.vessels.resampling import resize
 
@@ -32,7 +33,7 @@ def labelled(folder: Path, *, held_aside: bool = False) -> Iterator[tuple[NDArra
     for place, path in enumerate(sorted(folder.glob("*/image.*"))):
         if (place % HELD_ASIDE_EVERY == HELD_ASIDE_EVERY - 1) == held_aside:
             truth = iio.imread(next(path.parent.glob("truth.*"))) > 0
-            yield iio.imread(path, plugin="pillow"), np.atleast_3d(truth).any(axis=-1)
+            yield iio.imread(path, plugin="pillow"), np.atleast_3d(truth).max(axis=-1)
 
 
 def hills(rng: Generator, wavelength: float, side: int = SIDE) -> Floats:
@@ -41,10 +42,12 @@ def hills(rng: Generator, wavelength: float, side: int = SIDE) -> Floats:
     return functional.interpolate(knots, (side, side), mode="bicubic")[0, 0].numpy()
 
 
-def slope(rng: Generator) -> Floats:
+def slope(rng: Generator, side: int = SIDE) -> Floats:
     """The signed distance in pixels from a random straight line across a patch."""
-    angle, places = rng.uniform(0, 2 * np.pi), np.arange(SIDE) - rng.uniform(0, SIDE)
-    return np.add.outer(np.sin(angle) * places, np.cos(angle) * places).astype(np.float32)
+    angle, places = rng.uniform(0, 2 * np.pi), np.arange(side) - rng.uniform(0, side)
+    return np.asarray(
+        np.add.outer(np.sin(angle) * places, np.cos(angle) * places).astype(np.float32), np.float32
+    )
 
 
 def random_view(
@@ -69,11 +72,17 @@ def grain(rng: Generator, side: int = SIDE) -> Floats:
     """Noise of unit deviation, white or as coarse as resampling and compression leave it."""
     coarse = round(side / rng.choice((1, 1, 1.4, 2)))
     noise = resize(rng.standard_normal((coarse, coarse), np.float32), (side, side))
-    return noise / noise.std()
+    return np.asarray(noise / noise.std(), np.float32)
 
 
 def featureless(rng: Generator, side: int = SIDE) -> Floats:
-    """A patch with no vessels: shading, noise and rounding in any proportion."""
-    shading = hills(rng, rng.uniform(40, 200), side) * 10 ** rng.uniform(-1, 1.3)
-    plane = shading + grain(rng, side) * 10 ** rng.uniform(-1.5, 0.7)
+    """A patch with no vessels: shading, mottle, noise and rounding in any proportion."""
+    if rng.random() < 0.25:
+        shading = slope(rng, side) * 10 ** rng.uniform(-1.5, 0)
+    else:
+        shading = hills(rng, rng.uniform(40, 200), side) * 10 ** rng.uniform(-1, 1.3)
+    if rng.random() < 0.4:
+        mottle = gaussian(grain(rng, side), rng.uniform(1, 5))
+        shading += mottle * (10 ** rng.uniform(0, 1.3) / mottle.std())
+    plane = shading + grain(rng, side) * 10 ** rng.uniform(-2, 0.7)
     return np.rint(plane) if rng.random() < 0.5 else plane

@@ -48,7 +48,9 @@ def tissue(rng: Generator, light: Floats) -> Floats:
     )
     leak = np.exp(_relief(rng, light.shape, 60) * 0.7) * log_uniform(rng, 0.05, 1.2)
     glow = _relief(rng, light.shape, log_uniform(rng, 8, 60)) * rng.uniform(0, 0.4)
-    return light + haze * leak + np.exp(glow) * log_uniform(rng, 0.005, 0.35)
+    return np.asarray(
+        light + haze * leak + np.exp(glow) * log_uniform(rng, 0.005, 0.35), np.float32
+    )
 
 
 def recorded(rng: Generator, planes: Floats, noisiest: float) -> Floats:
@@ -67,6 +69,15 @@ def recorded(rng: Generator, planes: Floats, noisiest: float) -> Floats:
     if rng.random() < 0.2:
         planes = np.minimum(planes, brightest)
     return planes.astype(np.float32)
+
+
+def evenly_filled(rng: Generator, vessel: Floats) -> Floats:
+    """Vessels of one brightness on a plain ground, as casts and phantoms are, noisy or not."""
+    light = gaussian(vessel if rng.random() < 0.6 else np.rint(vessel), rng.uniform(0, 1.6))
+    photons = log_uniform(rng, 8, 400) * (light + log_uniform(rng, 0.02, 0.8))
+    noise = rng.standard_normal(light.shape, np.float32) * np.sqrt(photons)
+    kinds = (light, photons + noise, photons + noise / np.sqrt(photons / photons.mean()))
+    return kinds[rng.choice(3, p=(0.2, 0.4, 0.4))].astype(np.float32)
 
 
 def _relief(rng: Generator, shape: Sequence[int], wavelength: float) -> Floats:

@@ -30,7 +30,7 @@ def drusen(rng: Generator) -> Floats:
 def haemorrhages(rng: Generator) -> Floats:
     """Dark dots and blots, as dark as vessels."""
     blobs = _blobs(rng, log_uniform(rng, 4, 35), rng.uniform(1, 2.2), rng.uniform(0.7, 2.5))
-    return blobs * -rng.uniform(0.08, 0.5) * (1 + 0.2 * hills(rng, 5))
+    return np.asarray(blobs * -rng.uniform(0.08, 0.5) * (1 + 0.2 * hills(rng, 5)), np.float32)
 
 
 def scar(rng: Generator) -> Floats:

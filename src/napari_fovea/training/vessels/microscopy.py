@@ -34,10 +34,12 @@ class MicroscopyExamples:
 
     def __call__(self, rng: Generator) -> Example:
         source = rng.random()
-        if source < 0.03:
+        if source < 0.07:
             return _without_vessels(rng, 1)
-        if source < 0.25:
+        if source < 0.42:
             planes = _turned(rng, self._generated[rng.integers(len(self._generated))])
+            if source < 0.27:
+                return _example(rng, fluorescence.evenly_filled(rng, planes[1])[None], *planes[1:])
             return _example(rng, fluorescence.recorded(rng, planes[:1], 0.3), *planes[1:])
         plane, vessel, centreline = self._labelled_view(rng)
         plane = plane ** log_uniform(rng, 0.8, 1.25)
@@ -97,13 +99,13 @@ def _generate(rng: Generator, shape: Sequence[int]) -> NDArray[np.float16]:
 
 
 def _turned(rng: Generator, planes: NDArray[Any]) -> Floats:
-    turned = np.rot90(planes, rng.integers(4), axes=(1, 2))[..., :: rng.choice((-1, 1))]
+    turned = np.rot90(planes, rng.choice(4), axes=(1, 2))[..., :: rng.choice((-1, 1))]
     return np.array(turned, np.float32, order="C")
 
 
 def _without_vessels(rng: Generator, count: int) -> Example:
     nothing = np.zeros((CONTEXT, CONTEXT), np.float32)
-    if rng.random() < 0.5:
+    if rng.random() < 0.35:
         spots = gaussian(fluorescence.cells(rng, nothing.shape), 1)
         planes = fluorescence.recorded(rng, np.stack([spots + 0.05] * count), 0.3)
     else:
@@ -114,9 +116,9 @@ def _without_vessels(rng: Generator, count: int) -> Example:
 
 
 def _example(rng: Generator, planes: Floats, vessel: Floats, centreline: Floats) -> Example:
-    field = np.ones(vessel.shape, bool)
+    field = examples.slope(rng, CONTEXT) > (-30 if rng.random() < 0.06 else -np.inf)
     typical = contrast.typical_deviation(planes[0], field, contrast.MICROSCOPY_SURROUNDINGS)
     seen = contrast.fluorescence_contrast(planes, field, typical * log_uniform(rng, 0.5, 2.5))
     top, left = rng.choice((0, (CONTEXT - SIDE) // 2, CONTEXT - SIDE), 2)
     part = np.s_[..., top : top + SIDE, left : left + SIDE]
-    return Example(seen[part], vessel[part], centreline[part])
+    return Example(seen[part], (vessel * field)[part], centreline[part])

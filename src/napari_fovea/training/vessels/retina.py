@@ -87,7 +87,7 @@ class RetinaExamples:
     def _disease(self, rng: Generator, vessel: Floats) -> Floats:
         factor = np.zeros_like(vessel)
         for place in rng.integers(len(self._lesions), size=rng.choice((0, 0, 1, 1, 2, 3))):
-            factor += np.rot90(self._lesions[place], rng.integers(4)) * rng.uniform(0.4, 1.1)
+            factor += np.rot90(self._lesions[place], rng.choice(4)) * rng.uniform(0.4, 1.1)
         # Most lesions lie behind the vessels.
         return factor * (1 - gaussian(vessel, 1) * rng.uniform(0.2, 1))
 
@@ -103,7 +103,7 @@ def _other_colour(rng: Generator, red: Floats, green: Floats) -> Floats:
     """Green as another filter and tone curve would record it, at the same mean."""
     mixed = np.maximum(green + red * rng.choice((0, rng.uniform(-0.05, 0.3))), 1e-3)
     toned = mixed ** log_uniform(rng, 0.75, 1.4)
-    return toned * (green.mean() / toned.mean())
+    return np.asarray(toned * (green.mean() / toned.mean()), np.float32)
 
 
 def _other_vessels(rng: Generator, vessel: Floats) -> Floats:

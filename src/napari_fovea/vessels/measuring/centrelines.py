@@ -128,7 +128,7 @@ def _tangents(path: Path, curve: Doubles) -> Doubles:
     """The direction of `curve` beside each point of `path`."""
     along = _along(path.points)
     nearest = np.rint(along / max(along[-1], 1e-9) * (len(curve) - 2)).astype(int)
-    return np.diff(curve, axis=0)[nearest]
+    return np.asarray(np.diff(curve, axis=0)[nearest])
 
 
 def _with_last_tips_placed(lines: list[Centreline], walls: Walls) -> list[Centreline]:
