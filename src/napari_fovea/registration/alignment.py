@@ -8,31 +8,24 @@ from scipy import ndimage as ndi
 from napari_fovea.core.errors import InputError
 from napari_fovea.core.grid import PIXEL, Grid
 from napari_fovea.core.image import Image
-from napari_fovea.core.progress import stage, staged_map
+from napari_fovea.core.progress import stage
 from napari_fovea.core.resampling import resample
-from napari_fovea.core.transforms import Doubles, Linear, Mapping, between, corners, linear_part
+from napari_fovea.core.transforms import Doubles, Linear, Mapping, between, linear_part
 from napari_fovea.core.units import is_calibrated, length_unit
-from napari_fovea.registration.correlation import ANY_CONTRAST, SAME_CONTRAST, Measure, Pulls
 from napari_fovea.registration.deformable import deform
 from napari_fovea.registration.field_stop import without_field_stop
 from napari_fovea.registration.frames import Frame, Pair, Pyramid, normalised
-from napari_fovea.registration.information import MUTUAL_INFORMATION
 from napari_fovea.registration.landmarks import bend_through, dimensions_spanned, fit_points
-from napari_fovea.registration.models import LinearModel, distance
-from napari_fovea.registration.refinement import Fit, refine
+from napari_fovea.registration.models import LinearModel
 from napari_fovea.registration.search import Search
-from napari_fovea.registration.verdict import Judge, Verdict
+from napari_fovea.registration.settling import local_measure, settle, simplest
+from napari_fovea.registration.verdict import Verdict
 
 # The search has the smaller image as its fixed one from this ratio of sizes on.
 SWAP_RATIO = 1.2
-# A move of fewer standard errors than this is not called for by the images.
-SIGNIFICANT = 3.0
-WHOLE_PIXEL = 0.02
 SMALLEST_MASK = 12
 # Paired points may miss by this share of their spread.
 POINT_TOLERANCE = 0.1
-REFEREE_SIDES = {2: 300, 3: 64}
-STEADY_POLARITY = 0.7
 
 
 @dataclass(frozen=True)
@@ -86,14 +79,16 @@ def align(pair: Pair, request: Request, start: Linear | None = None) -> Alignmen
     search = Search(searched, request.model, request.mirrored, expected)
     with stage(0, 0.7 * linear_share):
         finding = search.anywhere() if start is None else search.nearby()
+        if finding.trial and request.smoothness is None and search.wants_freer_model(finding.trial):
+            finding = replace(finding, verdict=Verdict.MODEL_TOO_STIFF)
     if finding.trial is None:
         return Alignment(fallback, finding.verdict)
     with stage(0.7 * linear_share, linear_share):
-        fit, measure = _refined(searched, finding.trial.fit, request.model)
-    pose = _simplest(fit, searched)
+        fit, measure = settle(searched, finding.trial, finding.verdict is Verdict.AMBIGUOUS)
+    pose = simplest(fit, searched)
     mapping: Mapping = pose.inverse() if is_swapped else pose
     if request.smoothness is not None:
-        measure = _local_measure(finding.trial.fit.pulls)
+        measure = local_measure(finding.trial.fit.pulls)
         with stage(linear_share, 1):
             mapping = deform(pair, linear_part(mapping), measure, request.smoothness)
     return Alignment(mapping, finding.verdict, fit.pulls.score, measure.name)
@@ -138,41 +133,3 @@ def fit_to_points(fixed: Frame, request: Request, sources: Doubles, targets: Dou
     spread = max(np.sqrt(targets.var(axis=0).sum()), 0.1 * fixed.size)
     verdict = Verdict.FOUND if miss < POINT_TOLERANCE * spread else Verdict.POINTS_DISAGREE
     return Alignment(mapping, verdict, max(1 - float(miss / spread), 0.0), "paired points")
-
-
-def _refined(pair: Pair, rough: Fit, model: LinearModel) -> tuple[Fit, Measure]:
-    """The finest fit. Across modalities two measures compete, and the edges decide."""
-    measures = (
-        [SAME_CONTRAST] if rough.pulls.is_same_contrast else [ANY_CONTRAST, MUTUAL_INFORMATION]
-    )
-    coarsest = rough.fitter.fixed.spacing
-    fits = staged_map(lambda measure: refine(pair, rough.pose, model, measure, coarsest), measures)
-    if len(fits) == 1:
-        return fits[0], measures[0]
-    judge = Judge(pair, REFEREE_SIDES[pair.ndim])
-    return max(zip(fits, measures, strict=True), key=lambda tried: judge.evidence(tried[0].pose))
-
-
-def _local_measure(rough: Pulls) -> Measure:
-    """The measure for a deformation, which holds to the sign of the contrast if there is one."""
-    if rough.is_same_contrast:
-        return SAME_CONTRAST
-    sign = int(np.sign(rough.polarity)) if abs(rough.polarity) > STEADY_POLARITY else 0
-    return replace(ANY_CONTRAST, polarity=sign)
-
-
-def _simplest(fit: Fit, pair: Pair) -> Linear:
-    """No move, or a move by whole pixels, where the images cannot tell that from the fit."""
-    fixed, still = pair.fixed.frame, Linear.identity(pair.ndim)
-    if distance(fit.pose, still, fixed.corners) < min(SIGNIFICANT * fit.uncertainty, pair.finest):
-        return still
-    return on_whole_pixels(fit.pose, fixed, pair.moving.frame)
-
-
-def on_whole_pixels(pose: Linear, fixed: Frame, moving: Frame) -> Linear:
-    """`pose`, made exact if it all but takes pixel centres to pixel centres."""
-    in_pixels = moving.to_index @ pose @ fixed.to_world
-    whole = Linear(np.rint(in_pixels.matrix))
-    if distance(in_pixels, whole, corners(fixed.shape)) < WHOLE_PIXEL:
-        return moving.to_world @ whole @ fixed.to_index
-    return pose

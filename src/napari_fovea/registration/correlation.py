@@ -18,6 +18,8 @@ from napari_fovea.registration.frames import Frame
 COUNT, FIXED, WARPED, SLOPES = 0, 1, 2, 3
 # Patches flatter than this, on a scale of 0 to 1, hold only rounding.
 VARIANCE_FLOOR = 1e-3**2
+# A patch with this many times the variance of the flattest quarter counts a quarter.
+NOISE_MULTIPLE = 2.0
 SAME_SCORE, SAME_POLARITY = 0.55, 0.95
 
 
@@ -40,7 +42,12 @@ class Measure:
         return frame.detail if self.ignores_shading else frame
 
     def compare(self, fixed: Floats, warped: Floats, sides: Sequence[int]) -> "Pulls":
-        return pulls(patch_sums(fixed, warped, sides), self)
+        sums = patch_sums(fixed, warped, sides)
+        found = pulls(sums, self)
+        _favour_contrast(
+            sums.reshape(-1, *sums.shape[-2:]), found.force, found.stiffness, found.pixels
+        )
+        return found
 
 
 SAME_CONTRAST = Measure("correlation", 0.02, 1, ignores_shading=False)
@@ -199,3 +206,22 @@ def _linearise(
                 curvature = covariance[SLOPES + axis, SLOPES + other]
                 curvature -= mimicked * covariance[SLOPES + other, FIXED]
                 stiffness[patch, axis, other] = weight * local * curvature / fixed_variance
+
+
+@kernel
+def _favour_contrast(sums: Doubles, force: Doubles, stiffness: Doubles, pixels: Doubles) -> None:
+    """Weigh down the flattest patches: on an empty ground their noise would outvote the rest."""
+    counts = np.maximum(sums[:, COUNT, COUNT], 1)
+    variances = sums[:, FIXED, FIXED] / counts - (sums[:, COUNT, FIXED] / counts) ** 2
+    variances = np.maximum(variances, VARIANCE_FLOOR)
+    seen = variances[pixels > 0]
+    if not len(seen):
+        return
+    noise = NOISE_MULTIPLE * np.partition(seen, len(seen) // 4)[len(seen) // 4]
+    for patch in range(len(sums)):
+        weight = (variances[patch] / (variances[patch] + noise)) ** 2
+        pixels[patch] *= weight
+        for axis in range(force.shape[1]):
+            force[patch, axis] *= weight
+            for other in range(force.shape[1]):
+                stiffness[patch, axis, other] *= weight

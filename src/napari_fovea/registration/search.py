@@ -21,12 +21,13 @@ from napari_fovea.registration.pose_search import (
     turns_in_space,
 )
 from napari_fovea.registration.refinement import ROUGHLY_SETTLED, Fitter
-from napari_fovea.registration.verdict import Judge, Trial, Verdict
+from napari_fovea.registration.verdict import TIE, Judge, Trial, Verdict
 
 POLISH_STEPS = 10
 SHORTLIST, FINALISTS, FINALIST_SHARE = 16, 6, 0.5
 MELLIN_PEAKS = 2
 TURNS_IN_SPACE = 1200
+FREER_GAIN, LIKELIEST_AGREEMENT = 2.0, 0.9
 # From this ratio of sizes on, the smaller image is looked for as a template.
 TEMPLATE_RATIO = 1.5
 # No edge of either image is searched at more than this many times a round's side.
@@ -45,11 +46,15 @@ class Finding:
 
 @dataclass(frozen=True)
 class _Round:
-    """A way to propose poses. The sides are how many pixels across the smaller image is."""
+    """A way to propose poses. The sides are how many pixels across the smaller image is.
+
+    A round that leaves turns out has not met every rival, so it lets only a plain case through.
+    """
 
     propose: Callable[[int], list[Linear]]
     searched_side: int
     judged_side: int
+    must_be_plain: bool = False
 
 
 class Search:
@@ -60,16 +65,19 @@ class Search:
         self.scales = SCALE_RANGE if model in ("similarity", "affine") else (1.0, 1.0)
         if pair.ndim == 2:
             self.rounds = [
-                _Round(self.likely_poses, 56, 120),
+                _Round(self.likely_poses, 56, 120, must_be_plain=True),
                 _Round(self.poses_in_plane, 64, 120),
                 _Round(self.poses_in_plane, 112, 260),
             ]
         else:
-            self.rounds = [_Round(self.likely_poses, 24, 48), _Round(self.poses_in_plane, 28, 48)]
-            self.rounds += [_Round(self.poses_in_space, 18, 48)] * (model != "translation")
+            self.rounds = [
+                _Round(self.likely_poses, 24, 48, must_be_plain=True),
+                _Round(self.poses_in_plane, 28, 48, must_be_plain=model != "translation"),
+                *[_Round(self.poses_in_space, 18, 48)] * (model != "translation"),
+            ]
 
     def anywhere(self) -> Finding:
-        """Try ever wider rounds of poses, until one stands out."""
+        """Try ever wider rounds of poses, until one stands out. In a tie the expected one stays."""
         finding, kept = Finding(Verdict.UNRELATED), [self.expected]
         for place, current in enumerate(self.rounds):
             with stage(place / len(self.rounds), (place + 0.7) / len(self.rounds)):
@@ -78,11 +86,12 @@ class Search:
             with stage((place + 0.7) / len(self.rounds), (place + 1) / len(self.rounds)):
                 trials = self.polish(poses, kept, Judge(self.pair, current.searched_side), judge)
             kept = [trial.pose for trial in trials]
-            # With few rivals met so far, only a plain case is let through.
-            latest = self.decide(trials, judge, must_be_plain=place == 0)
+            latest = self.decide(trials, judge, current.must_be_plain)
             if latest.verdict is Verdict.FOUND:
                 return latest
-            finding = latest if latest.trial else finding
+            if latest.trial:
+                is_tied = judge.evidence(self.expected) >= TIE * latest.trial.evidence
+                finding = Finding(latest.verdict) if is_tied else latest
         return finding
 
     def nearby(self, any_shift: bool = False) -> Finding:
@@ -93,6 +102,15 @@ class Search:
         judge = Judge(self.pair, first.judged_side)
         trials = self.polish(poses, poses[:1], Judge(self.pair, first.searched_side), judge)
         return self.decide(trials, judge, must_be_plain=False)
+
+    def wants_freer_model(self, trial: Trial) -> bool:
+        """Whether `trial` lines up only a part of what an affine pose near it does."""
+        if self.model == "affine" or FREER_GAIN * trial.agreement > LIKELIEST_AGREEMENT:
+            return False
+        judge = Judge(self.pair, self.pair.size / trial.fit.fitter.fixed.spacing)
+        since = self.pair.spacing_for(self.rounds[0].searched_side / 2)
+        freer = self._tried([trial.pose], judge, "affine", since)
+        return any(other.evidence > FREER_GAIN * trial.evidence for other in freer)
 
     def polish(
         self, poses: Sequence[Linear], kept: Sequence[Linear], rough: Judge, fine: Judge
@@ -117,7 +135,7 @@ class Search:
             return Finding(verdict)
         if verdict is Verdict.FOUND:
             return Finding(verdict, trials[0])
-        tied = [trial for trial in trials if trial.ties_with(trials[0])]
+        tied = [trial for trial in trials if trial.evidence >= TIE * trials[0].evidence]
         corners = self.pair.fixed.frame.corners
         return Finding(verdict, min(tied, key=lambda t: distance(self.expected, t.pose, corners)))
 
@@ -177,4 +195,4 @@ class Search:
             fit = fitter.fit(moving, pose, ANY_CONTRAST, ROUGHLY_SETTLED, POLISH_STEPS)
             pose = fit.pose
         is_sound = SCALE_DRIFT[0] < pose.scale / start.scale < SCALE_DRIFT[1]
-        return Trial(fit, judge.evidence(pose)) if is_sound else None
+        return Trial(fit, *judge.agreement(pose)) if is_sound else None

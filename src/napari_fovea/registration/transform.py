@@ -98,7 +98,7 @@ class Transform:
 
     @property
     def angle(self) -> float:
-        """Degrees: in 2D anticlockwise on screen, after any mirroring of X; in 3D about its axis."""
+        """Degrees: in 2D anticlockwise on screen, after any mirror in X; in 3D about its axis."""
         turn = polar(linear_part(self.in_common_unit).block)[0]
         turn[:, -1] *= -1 if self.is_mirrored else 1
         if len(turn) == 3:

@@ -21,7 +21,9 @@ DISTINCT_SHARE, DISTINCT_PIXELS = 0.05, 4.0
 # In standard deviations. Chance has fewer poses to choose from near the one that was expected.
 NEARBY_PROMINENCE, LEAST_PROMINENCE, PLAIN_PROMINENCE = 7.5, 9.0, 15.0
 NEARBY = 0.15
-TIE = 0.75
+PLAIN_AGREEMENT = {2: 0.3, 3: 0.6}
+# A runner-up with this share of the evidence ties. Up to NEAR_TIE, a LEAD in deviations beats it.
+TIE, NEAR_TIE, LEAD = 0.75, 0.9, 6.0
 
 
 class Verdict(Enum):
@@ -31,22 +33,30 @@ class Verdict(Enum):
     BLANK = "No alignment was found: an image shows no detail to compare."
     UNRELATED = "No alignment was found: no pose fits better than chance."
     AMBIGUOUS = "No alignment was found: several different poses fit about equally well."
+    MODEL_TOO_STIFF = "No alignment was found: the images differ by more than this model allows."
     POINTS_DISAGREE = "No alignment was found: the paired points do not fit this model."
 
 
 @dataclass(frozen=True)
 class Trial:
-    """A refined pose. `evidence` is how well edges line up, times the root of their number."""
+    """A refined pose, the NCC of the two orientation fields under it, and the pixels they share."""
 
     fit: Fit
-    evidence: float
+    agreement: float
+    pixels: float
+
+    @property
+    def evidence(self) -> float:
+        return self.agreement * self.pixels**0.5
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether one modality matches so well that no other pose can."""
+        return self.fit.pulls.is_same_contrast and self.agreement > PLAIN_AGREEMENT[self.pose.ndim]
 
     @property
     def pose(self) -> Linear:
         return self.fit.pose
-
-    def ties_with(self, best: "Trial") -> bool:
-        return self.evidence >= TIE * best.evidence
 
 
 class Judge:
@@ -59,32 +69,45 @@ class Judge:
         self.reach = max(DISTINCT_SHARE * pair.size, DISTINCT_PIXELS * self.fixed.spacing)
         self._energy = np.square(self.field).sum(axis=0).ravel()
 
-    def evidence(self, pose: Linear) -> float:
-        """The NCC of the two orientation fields, times the root of the pixels that they share."""
+    def agreement(self, pose: Linear) -> tuple[float, float]:
+        """The NCC of the two orientation fields, and the number of pixels that they share."""
         warped = self._moving_field(pose)
         shared = ((warped[0] != 0) & (self.field[0] != 0)).ravel().astype(np.float32)
         energies = (self._energy @ shared) * (np.square(warped).sum(axis=0).ravel() @ shared)
-        return float(np.vdot(self.field, warped) * np.sqrt(shared.sum() / max(energies, 1e-12)))
+        return float(np.vdot(self.field, warped) / np.sqrt(max(energies, 1e-12))), float(
+            shared.sum()
+        )
+
+    def evidence(self, pose: Linear) -> float:
+        """The agreement on a scale on which chance does not depend on the overlap."""
+        agreement, pixels = self.agreement(pose)
+        return float(agreement * pixels**0.5)
 
     def are_distinct(self, first: Linear, second: Linear) -> bool:
         return distance(first, second, self.fixed.corners) > 1.5 * self.reach
 
     def verdict(self, trials: Sequence[Trial], expected: Linear, must_be_plain: bool) -> Verdict:
-        """On the first of `trials`, which are distinct and sorted. Plain means one modality."""
+        """On the first of `trials`, which are distinct and sorted."""
         best, *rivals = trials
-        if must_be_plain and not best.fit.pulls.is_same_contrast:
+        if must_be_plain and not best.is_plain:
             return Verdict.UNRELATED
         prominence, repeat = self.peak(best.pose)
         moved = distance(best.pose, expected, self.fixed.corners)
         needed = NEARBY_PROMINENCE if moved < NEARBY * self.pair.size else LEAST_PROMINENCE
-        if prominence < (PLAIN_PROMINENCE if must_be_plain else needed):
+        # A pattern that repeats has no prominent peak, however well it matches.
+        if prominence < needed and not (best.is_plain and repeat > TIE):
             return Verdict.UNRELATED
-        if repeat > TIE or any(rival.ties_with(best) for rival in rivals):
-            return Verdict.AMBIGUOUS
         # Stripes can slide, and a disc can turn, with no loss.
         move = best.fit.loosest_move(self.reach)
         beside = np.mean([self.evidence(best.pose @ way) for way in (move, move.inverse())])
-        return Verdict.AMBIGUOUS if beside > TIE * best.evidence else Verdict.FOUND
+        others = max([beside, *(rival.evidence for rival in rivals)])
+        runner_up = max(repeat, float(others) / best.evidence)
+        is_ahead = runner_up < TIE or (runner_up < NEAR_TIE and (1 - runner_up) * prominence > LEAD)
+        if not is_ahead:
+            return Verdict.AMBIGUOUS
+        return (
+            Verdict.UNRELATED if must_be_plain and prominence < PLAIN_PROMINENCE else Verdict.FOUND
+        )
 
     def peak(self, pose: Linear) -> tuple[float, float]:
         """The agreement at `pose` against that at all distant shifts of it.
