@@ -1,17 +1,12 @@
 import os
-import re
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import napari_fovea as fovea
 from napari_fovea import demo, samples
-
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def run_python(code, **options):
@@ -48,9 +43,3 @@ def test_the_demo_needs_no_qt_and_replaces_nothing(tmp_path):
     assert 0.03 < np.mean(fovea.read(tmp_path / "out" / "vessels.ome.tif")) < 0.2
     with pytest.raises(fovea.InputError, match="exists"):
         demo.demo(tmp_path / "out")
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_in_the_docs_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text("utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []

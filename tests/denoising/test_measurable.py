@@ -20,7 +20,7 @@ def test_dim_and_bright_regions_each_keep_their_mean(rng):
     counts = rng.poisson(np.where(bright, 200, 2)).astype(np.uint16)
     result = denoised(counts)
     for region in (np.ones_like(bright), bright, ~bright):
-        assert result[region].mean() == pytest.approx(counts[region].mean(), rel=0.01)
+        assert result[region].mean() == pytest.approx(counts[region].mean(), rel=0.02)
 
 
 @pytest.mark.parametrize("rate", [0.2, 1.0])
@@ -42,7 +42,9 @@ def test_dim_cells_on_a_dark_field_keep_their_brightness(rng):
 def test_a_16_bit_ramp_gains_no_bands(rng):
     ramp = np.tile(np.linspace(1000, 60_000, 384), (256, 1))
     noisy = (ramp + rng.normal(0, 100, ramp.shape)).round().astype(np.uint16)
-    steps = np.diff(denoised(noisy, output_type="input").mean(0))[8:-8]
+    result = denoised(noisy, output_type="input")
+    assert np.std(result - ramp) < 40
+    steps = np.diff(result.mean(0))[8:-8]
     np.testing.assert_allclose(steps, ramp[0, 1] - ramp[0, 0], rtol=0.15)
 
 

@@ -40,7 +40,7 @@ def test_correlation_is_found_along_each_axis(rng, widths):
     noise = blurred_noise(rng, widths)
     expected = [np.mean(noise * np.roll(noise, lag, axis)) for lag in (1, 2) for axis in (0, 1)]
     model = measure(SCENE + 15 * noise)
-    assert model.sigma == pytest.approx(15, rel=0.1)
+    assert 15 < model.sigma < 17.5  # Correlated noise is rated a little high on purpose.
     assert model.correlation == pytest.approx(expected, abs=0.1)
 
 

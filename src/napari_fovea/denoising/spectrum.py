@@ -31,7 +31,8 @@ BLUR_WIDTHS = (0.0, 0.4, 0.5, 0.6, 0.72, 0.87, 1.05, 1.3)
 SCENE_EXPONENTS = (0.7, 1.2, 1.9)
 SCENE_BLURS = (0.0, 0.6, 1.2)
 CORRELATION_LAGS = (1, 0, 2, 0), (0, 1, 0, 2)
-FAINTEST_CORRELATION = 0.08
+# Texture alone can feign less than this.
+FAINTEST_CORRELATION = 0.17
 # The fit gives some of correlated noise's low frequencies to the scene, and leaving noise in costs
 # far more than taking a little too much.
 CORRELATED_MARGIN = 0.3
@@ -136,7 +137,7 @@ def _scene_spectra() -> Doubles:
     return np.column_stack(
         [
             _expected_power(-ndi.gaussian_filter(variogram, blur)[near, near])
-            for variogram in (*variograms, down, across)
+            for variogram in (*variograms, down, across, down**2, across**2)
             for blur in SCENE_BLURS
         ]
     )

@@ -1,19 +1,17 @@
 """One run in a napari thread worker."""
 
-import logging
 from collections.abc import Callable
 
 from napari.qt.threading import create_worker
 
 from napari_fovea.core import driver
 from napari_fovea.core.delivery import Delivery, delivered_by
-from napari_fovea.core.errors import Cancelled, InputError
+from napari_fovea.core.errors import Cancelled
+from napari_fovea.core.explanation import explain
 from napari_fovea.core.progress import Monitor, monitored
 from napari_fovea.widgets.results import Outcome
 
 Work = Callable[[], Outcome]
-
-log = logging.getLogger(__name__)
 
 
 class Job:
@@ -46,15 +44,3 @@ class Job:
             result = explain(error)
         if not self.monitor.cancel.is_set():
             self._finished.append(result)
-
-
-def explain(error: Exception) -> str:
-    """One sentence for the panel."""
-    if isinstance(error, InputError):
-        return str(error)
-    if isinstance(error, MemoryError):
-        return "The memory ran out: crop the image, or take fewer frames at a time."
-    if isinstance(error, OSError):
-        return f"A file could not be read or written ({error}): check it, and try again."
-    log.error("A run failed", exc_info=error)
-    return f"Fovea failed ({type(error).__name__}: {error}): please report it, with napari's log."

@@ -18,10 +18,11 @@ from qtpy.QtWidgets import (
 )
 
 from napari_fovea.core.errors import InputError
+from napari_fovea.core.explanation import explain
 from napari_fovea.widgets.early_look import EarlyLook
 from napari_fovea.widgets.geometry import layer_matrix
 from napari_fovea.widgets.geometry_table import GeometryTable
-from napari_fovea.widgets.job import Job, Work, explain
+from napari_fovea.widgets.job import Job, Work
 from napari_fovea.widgets.pickers import Picker
 from napari_fovea.widgets.results import Outcome
 from napari_fovea.widgets.settings import Settings, form_layout
