@@ -147,12 +147,12 @@ def test_vessels_then_measure(fovea_):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("denoise a.png --out a.png --overwrite", "would change an input"),
-        ("denoise a.png --out link.png --overwrite", "would change an input"),
-        ("denoise a.png --out b.png", "exists"),
+        ("vessels a.png --out a.png --overwrite", "would change an input"),
+        ("vessels a.png --out link.png --overwrite", "would change an input"),
+        ("vessels a.png --out b.png", "exists"),
         ("denoise a.png b.png --out c.tif", "give --out a folder"),
         ("denoise a.png --out c.jpg", "no ending that can be written"),
-        ("denoise a.png --out c.png", "not float32"),
+        ("denoise a.png --out c.png", "set its output type to 'input'"),
         ("denoise absent.png --out c.tif", "'absent.png' cannot be opened"),
         ("denoise a.png --out c.tif --strength 7", "at most 3"),
         ("denoise a.png --out c.tif --strenght 1", "--strength"),

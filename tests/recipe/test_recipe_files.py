@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import pytest
@@ -36,6 +37,15 @@ def test_a_step_takes_the_latest_image_and_the_last_image_is_saved():
         ["vessels"],
     ]
     assert recipe.save == ["vessels"]
+
+
+def test_the_manuals_recipes_load_and_it_lists_every_operation_and_part(tmp_path):
+    manual = (Path(__file__).parents[2] / "docs" / "recipes.md").read_text("utf-8")
+    examples = re.findall(r"```toml\n(.*?)```", manual, re.DOTALL)
+    assert [len(load(tmp_path, example).steps) for example in examples] == [3, 2, 1]
+    for operation, action in ACTIONS.items():
+        (row,) = re.findall(rf"^\| `{operation}`.*", manual, re.MULTILINE)
+        assert all(word in row for word in (action.word, *action.parts[1:], *action.tables))
 
 
 def test_notepads_form_reads_the_same(tmp_path):

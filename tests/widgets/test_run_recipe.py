@@ -93,6 +93,16 @@ def test_a_pixel_size_typed_for_a_result_becomes_a_step(viewer, run, open_panel)
     assert recipe.steps[1].settings == {"pixel_size": [2, 3], "unit": "mm"}
 
 
+def test_a_typed_pixel_size_goes_before_the_recipes(viewer, run, open_panel, tmp_path):
+    recipe = recipe_of("denoise", inputs={"image": {"pixel_size": 2, "unit": "mm"}})
+    panel = open_panel("Run Recipe", raw := viewer.add_image(noisy()))
+    panel.settings["recipe"].value = save_recipe(recipe, tmp_path / "mm.toml")
+    assert "pixel size 2, unit mm" in panel.steps.text()
+    type_geometry(panel, size="3")
+    correction = panel.geometry_table.correction(run("Run Recipe", raw)[0])
+    assert (correction.pixel_size, correction.unit) == ("3", "mm")
+
+
 def test_a_side_layer_is_passed_on_as_that_part_or_as_an_input(viewer, run, open_panel):
     raw = viewer.add_image(vessels())
     panel = open_panel("Denoise", raw)

@@ -69,9 +69,10 @@ def cases_of(
 
 
 def _images(path: Path, stacks: bool, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    """A file that was named is a case even if it is missing, so that it is listed as failed."""
+    """What is missing or locked is a case too, so that it is listed as failed."""
     checkpoint()
-    if not path.is_dir() or is_zarr(path) or (path / DICOM_INDEX).is_file():
+    is_open_folder = os.access(path, os.R_OK | os.X_OK) and path.is_dir()
+    if not is_open_folder or is_zarr(path) or (path / DICOM_INDEX).is_file():
         yield path
     elif path.resolve() not in above:  # A link can lead back up.
         entries = _entries(path, skips_results=bool(above))

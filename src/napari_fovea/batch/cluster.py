@@ -15,6 +15,7 @@ import dask.config
 from numpy.typing import NDArray
 
 from napari_fovea.batch.drafting import Drafts, Task, draft_case, failed
+from napari_fovea.batch.ledger import file_states
 from napari_fovea.core import driver
 from napari_fovea.core.delivery import Delivery, delivered_by
 from napari_fovea.core.errors import InputError
@@ -160,5 +161,4 @@ def _place(block: driver.Block) -> str:
 
 
 def _bytes_in(path: Path) -> int:
-    files = path.rglob("*") if path.is_dir() else [path]
-    return sum(file.stat().st_size for file in files if file.is_file())
+    return sum(state.st_size for state in file_states(path).values())

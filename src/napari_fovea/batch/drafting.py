@@ -14,13 +14,15 @@ import pandas as pd
 from napari_fovea.batch.ledger import Record, Table
 from napari_fovea.batch.thumbnails import thumbnail
 from napari_fovea.core.delivery import Delivery, delivered_by
-from napari_fovea.core.errors import Cancelled
+from napari_fovea.core.errors import Cancelled, InputError
 from napari_fovea.core.explanation import explain
 from napari_fovea.core.image import Image
+from napari_fovea.core.parameters import parameters
 from napari_fovea.core.progress import stage, staged_map
 from napari_fovea.io import write
 from napari_fovea.io.scratch import Spilling
 from napari_fovea.recipe import Recipe, RecipeResult, UnreliableError, run_recipe
+from napari_fovea.recipe.catalogue import function_of
 
 FileFormat = Literal["ome.tif", "ome.zarr", "nii", "nii.gz", "png"]
 # Hands a delivery's blocks to other machines.
@@ -54,6 +56,8 @@ class Drafts:
 
 def file_endings(recipe: Recipe, suffix: str) -> dict[str, str]:
     """What follows a case's name in the name of each saved result, as in "_vessels.ome.tif"."""
+    if suffix == ".png":
+        _require_whole_numbers(recipe)
     transforms = {
         name
         for step in recipe.steps
@@ -119,6 +123,18 @@ def _draft(task: Task, spread: Spread | None) -> Drafts:
     record.status, record.tables = "flagged" if result.warnings else "done", list(tables)
     record.message = " ".join(result.warnings)
     return Drafts(record, folder, {kind: _plain(rows) for kind, rows in tables.items()})
+
+
+def _require_whole_numbers(recipe: Recipe) -> None:
+    """What the writer would refuse only after the work."""
+    for step in recipe.steps:
+        record = parameters(function_of(step.operation)).get("output_type")
+        chosen = record and step.settings.get("output_type", record.default)
+        if step.result in recipe.save and chosen == "float32":
+            raise InputError(
+                f"PNG cannot hold the float32 that {step.operation} gives: save as OME-TIFF, or "
+                "set its output type to 'input', which rounds."
+            )
 
 
 def _plain(rows: pd.DataFrame) -> Table:

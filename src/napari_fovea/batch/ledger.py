@@ -8,7 +8,7 @@ import json
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -21,6 +21,7 @@ from napari_fovea.io.formats import is_zarr
 
 FORMAT_VERSION = 1
 HOME = ".fovea"
+FILE_MANAGERS_OWN = ".DS_Store", "Thumbs.db"
 
 # A case that is "started" in the ledger of an idle folder was cut off.
 Status = Literal["started", "done", "flagged", "unreliable", "failed"]
@@ -65,11 +66,19 @@ def digest(*parts: object) -> str:
 
 def stamp(path: Path) -> str:
     """Changes when a file, or any file in a folder, does. Renaming `path` leaves it as it is."""
-    files = sorted(path.rglob("*")) if path.is_dir() else [path]
-    # A file manager drops its own hidden files anywhere.
-    counted = [file for file in files if file.name != ".DS_Store" and os.path.isfile(file)]  # noqa: PTH113
-    states = ((file.relative_to(path), file.stat()) for file in counted)
-    return digest([(name.as_posix(), state.st_size, state.st_mtime_ns) for name, state in states])
+    states = file_states(path).items()
+    return digest([(name, state.st_size, state.st_mtime_ns) for name, state in states])
+
+
+def file_states(path: Path) -> dict[str, os.stat_result]:
+    """Those of a file, or of all the files in a folder, as far as they can be reached."""
+    found = [Path(folder, name) for folder, _, names in os.walk(path) for name in names]
+    states = {}
+    for file in sorted(found) or [path]:
+        if file.name not in FILE_MANAGERS_OWN:
+            with suppress(OSError):
+                states[file.relative_to(path).as_posix()] = file.stat()
+    return states
 
 
 class Ledger:

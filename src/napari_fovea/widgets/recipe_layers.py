@@ -1,14 +1,14 @@
 """A recipe on layers: its results as layers, each with the steps that made it."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 from napari_fovea.batch.drafting import this_version
 from napari_fovea.core.image import Image
 from napari_fovea.recipe import Recipe, RecipeResult, run_recipe
 from napari_fovea.recipe.catalogue import TRANSFORM
-from napari_fovea.recipe.geometry import corrections_of, with_geometry
+from napari_fovea.recipe.geometry import Geometry, corrections_of, with_geometry
 from napari_fovea.recipe.model import as_list, owner_of, renamed
 from napari_fovea.vessels import VesselMask
 from napari_fovea.widgets.geometry import describe
@@ -22,6 +22,8 @@ def run_on_layers(
     recipe: Recipe, sources: Mapping[str, Source], images: Mapping[str, Image]
 ) -> Outcome:
     """`images` are `sources` with all that their layers carry. The outcome's detail is tables."""
+    inputs = {name: _untyped(recipe.inputs[name], source) for name, source in sources.items()}
+    recipe = replace(recipe, inputs=inputs)
     result = run_recipe(recipe, images)
     history, keys = _history(recipe, sources, result)
     layers = []
@@ -36,6 +38,12 @@ def run_on_layers(
     return Outcome(layers, message, bool(result.warnings), tables)
 
 
+def _untyped(geometry: Geometry, source: Source) -> Geometry:
+    """The recipe's corrections give way to those that the user has typed for the layer."""
+    typed = {name for name, text in asdict(source.correction).items() if text.strip()}
+    return {name: value for name, value in corrections_of(geometry).items() if name not in typed}
+
+
 def _history(
     recipe: Recipe, sources: Mapping[str, Source], result: RecipeResult
 ) -> tuple[History, dict[str, str]]:
@@ -43,7 +51,7 @@ def _history(
     history, keys = History(), {}
     for name, source in sources.items():
         keys[name] = history.refer_to(source)
-        if geometry := corrections_of(recipe.inputs[name]):
+        if geometry := recipe.inputs[name]:
             keys[name] = history.add_step("calibrate", {"image": keys[name]}, geometry)
     for step in recipe.steps:
         takes = {parameter: renamed(given, keys) for parameter, given in step.inputs.items()}
@@ -56,7 +64,7 @@ def _history(
 def _world_of(name: str, recipe: Recipe, sources: Mapping[str, Source]) -> Source:
     """The layer in whose world the result `name` lies, as the recipe has corrected it."""
     if name in sources:
-        return _corrected(sources[name], corrections_of(recipe.inputs[name]))
+        return _corrected(sources[name], recipe.inputs[name])
     step = next(step for step in recipe.steps if step.result == owner_of(name))
     earlier = [*as_list(step.inputs.get(TRANSFORM, [])), *step.uses]
     # A transform from a file belongs to no layer.

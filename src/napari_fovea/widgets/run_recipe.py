@@ -2,7 +2,7 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import napari
 from napari.layers import Image as ImageLayer
@@ -103,6 +103,8 @@ class RunRecipePanel(Panel):
         self.settings["apply_to"].changed.connect(self._show_recipe)
         self.page_button.clicked.connect(self._open_page)
         self.save_button.clicked.connect(self._save)
+        self._show(None)
+        self._show_geometry()
 
     def prepare(self) -> Work:
         settings = self.settings.values()
@@ -110,7 +112,9 @@ class RunRecipePanel(Panel):
         if settings["apply_to"] != LAYERS:
             return partial(run_recipe, **settings)
         self._show(recipe)  # The file may have been edited since it was chosen.
-        return partial(run_on_layers, recipe, *self._chosen())
+        sources = {picker.label: self.source(picker) for picker in self.layer_pickers}
+        images = {one.label: mask_of(one.layer, sources[one.label]) for one in self.layer_pickers}
+        return partial(run_on_layers, recipe, sources, images)
 
     def show_outcome(self, outcome: Outcome, layers: list[Layer]) -> None:
         is_batch = isinstance(outcome.detail, BatchResult)
@@ -126,14 +130,6 @@ class RunRecipePanel(Panel):
                 self.below.addWidget(self.tables[kind])
             self.tables[kind].show_frame(rows)
 
-    def _chosen(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        sources = {picker.label: self.source(picker) for picker in self.layer_pickers}
-        images = {
-            picker.label: mask_of(picker.layer, sources[picker.label])
-            for picker in self.layer_pickers
-        }
-        return sources, images
-
     def _show_recipe(self) -> None:
         self.say("")
         recipe, path = None, self.settings.values()["recipe"]
@@ -143,9 +139,9 @@ class RunRecipePanel(Panel):
         self._show(recipe)
 
     def _show(self, recipe: Recipe | None) -> None:
-        operations = [step.operation.replace("_", " ") for step in recipe.steps] if recipe else []
-        self.steps.setText(" → ".join(operations))
-        on_layers = recipe and self.settings["apply_to"].value == LAYERS
+        self.steps.setText(_outline(recipe) if recipe else "")
+        on_layers = self.settings["apply_to"].value == LAYERS
+        self.settings.advanced.setVisible(not on_layers)
         wanted = [(name, recipe.stack) for name in recipe.inputs] if recipe and on_layers else []
         if wanted == [(picker.label, picker.stack) for picker in self.layer_pickers]:
             return
@@ -174,3 +170,11 @@ def _loaded(path: Path | None) -> Recipe:
     if path is None:
         raise InputError("No recipe is chosen: pick a .toml file beside 'Recipe'.")
     return load_recipe(path)
+
+
+def _outline(recipe: Recipe) -> str:
+    lines = [" → ".join(step.operation for step in recipe.steps)]
+    for name, geometry in recipe.inputs.items():
+        if stated := ", ".join(f"{setting} {value}" for setting, value in geometry.items()):
+            lines.append(f"The recipe gives {name} {stated}.")
+    return "\n".join(lines).replace("_", " ")
