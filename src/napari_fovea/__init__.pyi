@@ -10,9 +10,11 @@ from .io import read as read
 from .io import write as write
 from .recipe import load_recipe as load_recipe
 from .recipe import run_recipe as run_recipe
+from .registration import apply_transform as apply_transform
 from .registration import load_transform as load_transform
 from .registration import match_template as match_template
 from .registration import register as register
+from .registration import save_transform as save_transform
 from .registration import stabilize as stabilize
 from .training.denoiser.operation import train_denoiser as train_denoiser
 from .vessels import measure_vessels as measure_vessels
