@@ -44,7 +44,7 @@ def test_the_peak_of_a_focus_curve_is_found_between_slices(depth):
     curves = FocusCurves((2, 3))
     for place in range(7):
         curves.add(np.full((2, 3), np.exp(-((place - depth) ** 2) / 4), np.float32))
-    np.testing.assert_allclose(curves.ballot().depth, depth, atol=1e-3)
+    np.testing.assert_allclose(curves.ballot(noise_ceiling=1).depth, depth, atol=1e-3)
 
 
 def test_a_stack_gives_the_sharp_scene_and_a_depth_finer_than_a_slice():

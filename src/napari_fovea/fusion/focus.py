@@ -19,7 +19,7 @@ from napari_fovea.core.interpolation import warp
 from napari_fovea.core.parallel import kernel, over_rows
 from napari_fovea.core.pixels import LUMA_WEIGHTS, UNSCALED, Floats, Scale, load
 from napari_fovea.core.progress import stage, staged_map
-from napari_fovea.core.sampling import unit_scale
+from napari_fovea.core.sampling import sample_windows, spread, unit_scale
 from napari_fovea.core.transforms import Linear, corners
 from napari_fovea.fusion.alignment import Alignment
 from napari_fovea.fusion.pyramid import enlarged
@@ -33,6 +33,7 @@ TILE_SIDE = 2048
 WINDOW_REACH = 40
 # Larger frames show an object, and its blur, on more pixels. Their maps are coarser to match.
 SIDES_FOR_A_HALVING = (0, 1200, 3600)
+SAMPLED_SLICES, SAMPLED_PIXELS = 3, 1 << 18
 RED, GREEN, BLUE = LUMA_WEIGHTS
 # Keeps a pixel filled where the slices that won it have no data.
 LEAST_WEIGHT = np.float32(1e-30)
@@ -87,6 +88,15 @@ class Slices:
         over_rows(_brightness_rows, len(pixels), pixels[0].size, *arguments)
         return sharpness(brightness, halvings_for(self.sources.grid))
 
+    def noise_ceiling(self) -> float:
+        """The most sharpness that may be noise: most places in a stack are out of focus."""
+        windows = sample_windows(self.sources.grid, SAMPLED_PIXELS)
+        places = spread(len(self.sources), SAMPLED_SLICES)
+        found = np.concatenate(
+            [self.sharpness(at, window).ravel() for at in places for window in windows]
+        )
+        return 2 * float(np.median(found[found > 0])) if (found > 0).any() else 0.0
+
     def moved_sharpness(self, place: int, block: Block, move: Linear) -> Floats:
         """Measured before the move, since resampling blurs and would favour the unmoved slice."""
         grid = self.sources.grid
@@ -109,6 +119,7 @@ class FocusFusion:
     slices: Slices
     guide: Slices
     alignment: Alignment
+    noise_ceiling: float
 
     def apply(self, block: Block) -> list[NDArray[Any]]:
         """The sharp block, and its depth in slices."""
@@ -132,7 +143,7 @@ class FocusFusion:
                 curves.add(self.guide.sharpness(place, {**block.position, **block.window}))
 
         staged_map(measure, range(len(moves)))
-        return curves.ballot()
+        return curves.ballot(self.noise_ceiling)
 
     def _mix(self, block: Block, moves: Sequence[Linear | None], ballot: Ballot) -> NDArray[Any]:
         sources = self.slices.sources

@@ -11,7 +11,7 @@ class Measure:
     meaning: str
 
 
-SURVIVAL_OF = "survival_"
+SURVIVAL_OF, SURVIVAL_LABEL = "survival_", "Survival of "
 MEASURES = {
     "qabf": Measure("QAB/F", "higher", "The share of the sources' edges that the fusion carries."),
     "mi": Measure("MI", "higher", "The bits that the fusion tells about each source, summed."),
@@ -61,4 +61,4 @@ def describe(key: str, source_names: list[str]) -> Measure:
     meaning = (
         f"Where {name} is brighter than all other sources, the share of its lead that is kept."
     )
-    return Measure(f"Survival of {name}", "higher", meaning)
+    return Measure(SURVIVAL_LABEL + name, "higher", meaning)

@@ -91,11 +91,11 @@ def focus_job(
     ]
     require_room(grid, focus.tiling(grid), outputs, sources.images)
     stacks = [focus.Slices.estimate(channel, keeps_units) for channel in channels]
-    guide = stacks[depth_channel or 0]
-    alignment = Alignment(guide.sources, guide.scales, align)
+    guides = stacks if depth_channel is None else [stacks[depth_channel]] * len(stacks)
+    alignment = Alignment(guides[0].sources, guides[0].scales, align)
     fusions = [
-        focus.FocusFusion(stack, stack if depth_channel is None else guide, alignment)
-        for stack in stacks
+        focus.FocusFusion(stack, guide, alignment, guide.noise_ceiling())
+        for stack, guide in zip(stacks, guides, strict=True)
     ]
     plan = Plan(grid, fusions, focus.FocusFusion.apply, focus.tiling(grid), outputs)
     return Job(plan, keeps_units, aligned=any(alignment.moves(time=0)))

@@ -62,15 +62,16 @@ class FocusCurves:
         over_rows(_follow_rows, *sharpness.shape, *arguments)
         self._previous, self.slices = sharpness, self.slices + 1
 
-    def ballot(self) -> "Ballot":
-        """Each pixel's own view of its depth."""
+    def ballot(self, noise_ceiling: float) -> "Ballot":
+        """Each pixel's own view of its depth. Sharpness above `noise_ceiling` is real detail."""
         peak, before, after, sharpest, lowest, total, count = self._state
         lowest = np.minimum(lowest, peak)
         rise = peak - lowest + FAINTEST_DETAIL**2
         contrast = rise / (lowest + FAINTEST_DETAIL)
         peak_width = np.maximum((total - count * lowest) / rise, 1)
         # Slices that noise cannot tell from the sharpest are averaged, which leaves no patchwork.
-        blend = BLEND_PER_WIDTH * peak_width / contrast**0.6
+        noise = np.minimum(lowest, noise_ceiling) + FAINTEST_DETAIL
+        blend = BLEND_PER_WIDTH * peak_width * (noise / rise) ** 0.6
         return Ballot(
             depth=sharpest + _peak_offset(before, peak, after),
             blend=blend.clip(NARROWEST_BLEND, 10 * self.slices),

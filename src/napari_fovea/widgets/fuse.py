@@ -20,6 +20,8 @@ from napari_fovea.widgets.preview import Preview, Previewed
 from napari_fovea.widgets.results import NewLayer, Outcome, image_layer, labels_layer, made_by
 from napari_fovea.widgets.sources import Source
 
+Record = dict[str, Any]
+
 COLORMAP_STOPS = 64
 CHOSEN_BECAUSE = {
     "focus": "These are one scene at different focus, so Fuse chose focus.",
@@ -74,7 +76,7 @@ class FusePanel(Panel):
 def _fuse(
     sources: list[Source], settings: dict[str, Any], grey_only: bool, add_map: bool
 ) -> Outcome:
-    shown = _as_shown(sources, grey_only)
+    shown = {} if settings["method"] == "focus" else _as_shown(sources, grey_only)
     result = fuse([source.image for source in sources], **settings, **shown)
     if result.method != "focus":
         settings = settings | shown
@@ -82,22 +84,31 @@ def _fuse(
         "method": result.method,
         "for_viewing": result.for_viewing,
     }
-    reference = sources[result.reference if len(sources) > 1 else 0]
-    pictures, maps = [(reference, result.image)], [(reference, result.source)]
-    if result.method == "focus" and len(sources) > 1 and reference.image.grid.space == "ZYX":
-        pictures = list(zip(sources, result.image.channels(), strict=True))
-        guides = (
-            sources if settings["depth_channel"] is None else [sources[settings["depth_channel"]]]
-        )
-        maps = list(zip(guides, result.source.channels(), strict=True))
+    guides = lain_on = [sources[result.reference if len(sources) > 1 else 0]]
+    if result.method == "focus" and len(sources) > 1 and lain_on[0].image.grid.space == "ZYX":
+        lain_on, depth_channel = sources, settings["depth_channel"]
+        guides = sources if depth_channel is None else [sources[depth_channel]]
+    ending = "fused" if settings["method"] == "auto" else f"fused, {result.method}"
     layers = [
-        image_layer(image, on, f"{on.name} fused", record, **_look(image, on, result.keeps_units))
-        for on, image in pictures
+        image_layer(image, on, f"{on.name} {ending}", notes, **_look(image, on, result.keeps_units))
+        for image, on, notes in _split(result.image, lain_on, record)
     ]
     if add_map:
         map_layer = _depth_layer if result.method == "focus" else _source_layer
-        layers += [map_layer(image, on, record) for on, image in maps]
+        layers += [map_layer(*part) for part in _split(result.source, guides, record)]
     return Outcome(layers, _summary(result, settings["method"] == "auto"))
+
+
+def _split(
+    image: Image, sources: list[Source], record: Record
+) -> list[tuple[Image, Source, Record]]:
+    """Channels that came as layers go back as layers."""
+    if len(sources) == 1:
+        return [(image, sources[0], record)]
+    return [
+        (channel, sources[place], record | {"channel": place})
+        for place, channel in enumerate(image.channels())
+    ]
 
 
 def _as_shown(sources: list[Source], grey_only: bool) -> dict[str, Any]:
@@ -139,19 +150,21 @@ def _preview_layer(on: Source, part: Image) -> NewLayer:
     return image_layer(part, on, "fused preview", {}, **look)
 
 
-def _depth_layer(depth: Image, on: Source, record: dict[str, Any]) -> NewLayer:
+def _depth_layer(depth: Image, on: Source, record: Record) -> NewLayer:
     """In the stack's Z units. Slices that came as layers are numbered from 0."""
     axis = on.grid.reordered("ZYX")
     step, first = np.float32(axis.spacing[0]), np.float32(axis.affine[0, -1])
     if on.image.grid.space == "ZYX":
         depth = _mapped(depth, lambda slices: first + step * slices)
         depth = depth.changed(details=Details(intensity_unit=axis.units[0]))
-    return image_layer(depth, on, f"{on.name} depth", record, colormap="viridis")
+    return image_layer(
+        depth, on, f"{on.name} depth", record | {"part": "depth"}, colormap="viridis"
+    )
 
 
-def _source_layer(source: Image, on: Source, record: dict[str, Any]) -> NewLayer:
+def _source_layer(source: Image, on: Source, record: Record) -> NewLayer:
     labels = _mapped(source, lambda index: index.astype(np.uint16) + 1)
-    return labels_layer(labels, on, f"{on.name} fused, sources", record)
+    return labels_layer(labels, on, f"{on.name} fused, sources", record | {"part": "sources"})
 
 
 def _mapped(image: Image, change: Callable[[Any], Any]) -> Image:

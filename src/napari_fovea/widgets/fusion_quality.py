@@ -11,7 +11,7 @@ from qtpy.QtWidgets import QLabel
 from napari_fovea.core.errors import InputError
 from napari_fovea.core.progress import stage, staged_map
 from napari_fovea.fusion import fusion_quality, lost_edges
-from napari_fovea.fusion.measures import describe
+from napari_fovea.fusion.measures import SURVIVAL_LABEL, describe
 from napari_fovea.widgets import provenance
 from napari_fovea.widgets.job import Work
 from napari_fovea.widgets.panel import Panel
@@ -24,7 +24,7 @@ ARROWS = {"higher": "↑", "lower": "↓", "neither": "·"}
 VERDICTS = {"higher": "Higher is better.", "lower": "Lower is better.", "neither": ""}
 # One scale for all maps, so that they compare.
 MAP_LOOK = {"contrast_limits": (0, 0.25), "colormap": "red", "blending": "additive"}
-LONGEST_LABEL, LONGEST_HEADING = 22, 14
+LONGEST_NAME, LONGEST_HEADING = 12, 9
 
 
 class FusionQualityPanel(Panel):
@@ -52,12 +52,10 @@ class FusionQualityPanel(Panel):
     def show_outcome(self, outcome: Outcome, layers: list[Layer]) -> None:
         frame: pd.DataFrame = outcome.detail
         shown = frame.iloc[:, 1:-2].copy()
-        shown.columns = [_shortened(name, LONGEST_HEADING) for name in shown.columns]
+        shown.columns = [_ending(name, LONGEST_HEADING) for name in shown.columns]
         tooltips = dict(zip(shown.columns, frame.columns[1:-2], strict=True))
         self._lines = [f"{row[0]}: {row[-1]} {VERDICTS[row[-2]]}" for row in frame.to_numpy()]
-        labels = [
-            f"{ARROWS[row[-2]]} {_shortened(row[0], LONGEST_LABEL)}" for row in frame.to_numpy()
-        ]
+        labels = [f"{ARROWS[row[-2]]} {_row_label(row[0])}" for row in frame.to_numpy()]
         shown.insert(0, "Measure", labels, allow_duplicates=True)
         self.table.show_frame(frame, shown, tooltips | dict(zip(labels, self._lines, strict=True)))
         self._explain(0)
@@ -132,6 +130,12 @@ def _side_by_side(
     )
 
 
-def _shortened(text: str, length: int) -> str:
-    """Names of layers differ at their ends, so the middle goes."""
-    return text if len(text) <= length else f"{text[: length // 2 - 1]}…{text[-(length // 2) :]}"
+def _row_label(measure: str) -> str:
+    """One source's survival stands under the row for all, and needs only the source's name."""
+    name = measure.removeprefix(SURVIVAL_LABEL)
+    return measure if name == measure else f"  of {_ending(name, LONGEST_NAME)}"
+
+
+def _ending(name: str, length: int) -> str:
+    """Related layers differ at the ends of their names."""
+    return name if len(name) <= length else f"…{name[1 - length :]}"
