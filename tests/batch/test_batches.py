@@ -141,12 +141,14 @@ def test_inputs_of_one_name_do_not_collide_even_in_separate_runs(run, inputs, ou
     assert run() == {}
 
 
-def test_a_failure_keeps_an_earlier_result_and_a_new_recipe_keeps_the_old_ones(run, inputs, out):
+def test_earlier_results_are_kept_and_a_failed_cases_cannot_pass_for_current(run, inputs, out):
     run()
+    earlier = (out / "a_denoised.ome.tif").read_bytes()
     (inputs / "a.png").write_text("broken")
     run()
     assert run(recipe_of({"operation": "denoise", "result": "clean"}))["b"] == "done"
-    assert len(list(out.glob("*.ome.tif"))) == 3
+    assert {path.name for path in out.glob("*.tif")} == {"b_denoised.ome.tif", "b_clean.ome.tif"}
+    assert (out / "a_denoised.ome.tif.outdated").read_bytes() == earlier
 
 
 @pytest.mark.parametrize("stop", [KeyboardInterrupt(), OSError(errno.ENOSPC, "No space")])

@@ -48,6 +48,12 @@ def test_the_manuals_recipes_load_and_it_lists_every_operation_and_part(tmp_path
         assert all(word in row for word in (action.word, *action.parts[1:], *action.tables))
 
 
+def test_a_setting_that_is_a_table_stays_in_its_step(tmp_path):
+    step = {"operation": "match_template", "rectangle": [[0, 0]] * 4, "rectangle_at": {"T": 3}}
+    recipe = recipe_of(step, "denoise")
+    assert fovea.load_recipe(save_recipe(recipe, tmp_path / "saved.toml")) == recipe
+
+
 def test_notepads_form_reads_the_same(tmp_path):
     assert load(tmp_path, DENOISE.replace("\n", "\r\n"), "utf-8-sig") == recipe_of("denoise")
     with pytest.raises(fovea.InputError, match="save the recipe as UTF-8"):

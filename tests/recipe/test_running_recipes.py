@@ -123,7 +123,7 @@ def test_matches_are_rows_that_name_their_unit():
     step = {"operation": "match_template", "image": "a", "template": "b", "angles": [0, 0]}
     recipe = recipe_of(step, inputs={"a": {"pixel_size": 2, "unit": "mm"}, "b": {}})
     rows = fovea.run_recipe(recipe, {"a": scene(), "b": scene()[20:61, 40:81]}).tables["matches"]
-    np.testing.assert_allclose(rows[["y", "x"]].iloc[0], (80, 120), atol=0.5)
+    np.testing.assert_allclose(rows[["center_y", "center_x"]].iloc[0], (80, 120), atol=0.5)
     assert rows["unit"][0] == "mm"
 
 

@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import pytest
+from scipy import ndimage as ndi
 from study import (
     MEASURING,
     folder_of,
@@ -133,6 +134,34 @@ def test_several_inputs_are_named_after_their_layers_and_get_a_picker_each(
     np.testing.assert_array_equal(run("Run Recipe", ct, mri)[0].data, fused.data)
     assert run("Run Recipe", ct, viewer.add_image(scene(5))) == []
     assert "No alignment was found" in panel.message.text()
+
+
+def test_moved_labels_follow_the_pixel_size_typed_for_the_registration(
+    viewer, run, open_panel, press_run
+):
+    fixed, moving = shifted_pair()
+    fixed = ndi.shift(fixed, 0.4, mode="nearest")
+    arrays = {"a": fixed, "b": moving, "marks": 7 * (moving > 150).astype(np.uint8)}
+    pair = [viewer.add_image(arrays[name], name=name) for name in "ab"]
+    marks = viewer.add_labels(arrays["marks"], name="marks")
+    table = open_panel("Register", *pair).geometry_table
+    for row in range(2):
+        table.item(row, 2).setText("0.25")
+    (moved,) = run("Apply Transform", run("Register", *pair)[0], marks)
+    result = fovea.run_recipe(recipe_behind(moved), arrays)
+    np.testing.assert_array_equal(result.saved["transformed"], moved.data)
+
+
+def test_channel_layers_are_stacked_and_split_again(viewer, run):
+    movies = {
+        name: np.stack([scene(seed)[step : step + 64, :64] for step in range(5)])
+        for seed, name in enumerate(["red", "green"])
+    }
+    layers = [viewer.add_image(movie, name=name) for name, movie in movies.items()]
+    second = run("Correct Drift", *layers)[1]
+    recipe = recipe_behind(second)
+    assert operations(recipe) == ["stack_channels", "stabilize", "take_channel"]
+    np.testing.assert_array_equal(fovea.run_recipe(recipe, movies).saved["channel"], second.data)
 
 
 def test_a_folder_gives_files_and_a_page(run, open_panel, tmp_path):

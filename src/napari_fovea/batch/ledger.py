@@ -21,6 +21,7 @@ from napari_fovea.io.formats import is_zarr
 
 FORMAT_VERSION = 1
 HOME = ".fovea"
+OUTDATED = ".outdated"
 FILE_MANAGERS_OWN = ".DS_Store", "Thumbs.db"
 
 # A case that is "started" in the ledger of an idle folder was cut off.
@@ -135,17 +136,22 @@ class Ledger:
         path = self.out / name
         if path.is_dir() and not is_zarr(path):
             raise InputError(f"'{name}' is a folder that is not an image: move it away.")
-        if overwrite or not os.path.lexists(path):
-            return
-        if _load(self._claim(name)) != {"owner": owner, "stamp": stamp(path)}:
+        if not (overwrite or self._is_replaceable(name, owner)):
             raise InputError(
                 f"'{name}' exists, and this batch did not write it as it is now: move it away, "
                 "or ask to overwrite it."
             )
 
-    def publish(self, draft: Path, owner: str) -> str:
-        """Move a file or folder from `scratch` to `out`, and return its stamp."""
-        path, replaced, its_stamp = self.out / draft.name, self.scratch / uuid4().hex, stamp(draft)
+    def retire(self, name: str, owner: str) -> None:
+        """Rename an earlier result of `owner`, so that nobody takes it for a current one."""
+        names = name, name + OUTDATED
+        if (self.out / name).exists() and all(self._is_replaceable(one, owner) for one in names):
+            self.publish(self.out / name, owner, OUTDATED)
+
+    def publish(self, draft: Path, owner: str, ending: str = "") -> str:
+        """Move a file or folder into `out`, and return its stamp."""
+        path, its_stamp = self.out / (draft.name + ending), stamp(draft)
+        replaced = self.scratch / uuid4().hex
         replaced.mkdir()
         if os.path.lexists(path):
             path.rename(replaced / path.name)
@@ -153,6 +159,11 @@ class Ledger:
         draft.rename(path)
         shutil.rmtree(replaced)
         return its_stamp
+
+    def _is_replaceable(self, name: str, owner: str) -> bool:
+        path = self.out / name
+        is_absent = not os.path.lexists(path)
+        return is_absent or _load(self._claim(name)) == {"owner": owner, "stamp": stamp(path)}
 
     def _table(self, record: Record, kind: str) -> Path:
         return self._home / "tables" / f"{digest(record.identity)}.{kind}.json"

@@ -3,7 +3,7 @@
 import re
 import shutil
 from collections.abc import Callable, Generator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import get_args
@@ -170,6 +170,11 @@ class _Batch:
             files = {path.name: self.ledger.publish(path, record.identity) for path in paths}
             record = replace(record, files=files)
             shutil.rmtree(drafts.folder, ignore_errors=True)
+        else:
+            for name in task.files.values():
+                with suppress(InputError):
+                    self.protected.check(self.ledger.out / name)
+                    self.ledger.retire(name, record.identity)
         self.ledger.keep(record)
         return record
 

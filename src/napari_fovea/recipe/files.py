@@ -52,8 +52,9 @@ def as_toml(recipe: Recipe, folder: Path | None = None) -> str:
         head["inputs"] = recipe.inputs
     elif list(recipe.inputs) != [ONLY_INPUT]:
         head["inputs"] = list(recipe.inputs)
-    # One by one, since tomli_w would put short steps into one inline list.
-    steps = ["[[steps]]\n" + tomli_w.dumps(_entry(step, folder)) for step in recipe.steps]
+    # Each as a table of its own, since tomli_w would put short steps into one inline list.
+    tables = (tomli_w.dumps({"steps": _entry(step, folder)}) for step in recipe.steps)
+    steps = [table.replace("[steps]", "[[steps]]", 1) for table in tables]
     return "\n".join([tomli_w.dumps(head), *steps])
 
 

@@ -67,15 +67,9 @@ def of_drift(result: "Stabilized") -> Findings:
 
 
 def of_matches(result: "Matches") -> Findings:
-    rows = [
-        {"frame": match.position.get("T", 0), "slice": match.position.get("Z", 0)}
-        | dict(zip("yx", match.center.tolist(), strict=True))
-        | {"angle": match.angle, "scale": match.scale, "score": match.score}
-        for match in result.matches
-    ]
     return Findings(
-        figures={"count": len(rows)},
-        tables={"matches": pd.DataFrame(rows)},
+        figures={"count": len(result.matches)},
+        tables={"matches": result.table},
         warning="" if result.reliable else "No good match of the template was found.",
     )
 

@@ -12,8 +12,11 @@ import numpy as np
 
 from napari_fovea.core.units import conversion, length_unit
 from napari_fovea.recipe.catalogue import ACTIONS, TRANSFORM, slots
+from napari_fovea.recipe.model import as_list, owner_of
 from napari_fovea.widgets import provenance
 from napari_fovea.widgets.sources import Source
+
+SIZE = "pixel_size", "unit"
 
 References = Mapping[str, str | list[str]]
 
@@ -41,6 +44,7 @@ class History:
         named = slots(operation)
         required = [name for name in named if named[name].is_required and name not in settings]
         given = [self.refer_to(source) for source in sources]
+        given += [self._add_input(name, {}) for name in required[len(given) :]]
         takes: dict[str, str | list[str]] = dict(zip(required, given, strict=False))
         if required and (rest := given[len(required) - 1 :]):
             if named[required[-1]].takes_several:
@@ -50,6 +54,12 @@ class History:
         for name in named:
             if settings.get(name) is not None:
                 takes[name] = self._refer_to_setting(name, settings[name])
+        if TRANSFORM in takes:
+            takes["image"] = self._in_world_of(
+                takes, "fixed" if settings.get("inverse") else "moving"
+            )
+        if "interpolation" in settings and sources and sources[-1].image.details.is_labels:
+            settings = {**settings, "interpolation": "nearest"}  # A file may not say so.
         layers = [*sources, *(value for value in settings.values() if isinstance(value, Source))]
         plain = {name: value for name, value in settings.items() if not isinstance(value, Source)}
         return self.add_step(operation.__name__, takes, plain, [layer.name for layer in layers])
@@ -111,6 +121,24 @@ class History:
         if name == TRANSFORM and (step := self._take_over(value.record)):
             return _transform_of(step)
         return self.refer_to(value)
+
+    def _in_world_of(self, takes: References, side: str) -> str:
+        """The viewer moves a layer as if it had the pixel size typed for the pair's `side`."""
+        image, found = str(takes["image"]), self.steps.get(owner_of(str(takes[TRANSFORM])))
+        pair = found["takes"] if found else {}
+        typed = self._typed_size(pair.get(side) or pair.get("movie"))
+        if not typed or typed == self._typed_size(image):
+            return image
+        return self.add_step("calibrate", {"image": image}, typed)
+
+    def _typed_size(self, reference: str | list[str] | None) -> dict[str, Any]:
+        """The pixel size and unit that were typed for an image, or for those it was made from."""
+        if not reference:
+            return {}
+        key = owner_of(as_list(reference)[0])
+        step = self.steps.get(key, {"takes": {}, "settings": self.inputs.get(key, {})})
+        own = {name: step["settings"][name] for name in SIZE if step["settings"].get(name)}
+        return self._typed_size(next(iter(step["takes"].values()), None)) | own
 
     def _add_input(self, layer: str, geometry: dict[str, Any]) -> str:
         key = " ".join([layer, *map(str, geometry.values())]).replace(".", "_")

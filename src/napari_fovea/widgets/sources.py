@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from napari_fovea.core.channels import stack_channels
 from napari_fovea.core.grid import Grid
-from napari_fovea.core.image import Image
+from napari_fovea.core.image import Details, Image
 from napari_fovea.widgets import provenance
 from napari_fovea.widgets.geometry import Correction, full_resolution, layer_grid, layer_matrix
 
@@ -44,6 +44,7 @@ class Source:
         samples = data.shape[-1] if is_image and layer.rgb else 1
         modality = str(layer.metadata.get("modality", ""))
         image = Image.on(grid.with_samples(samples), data, layer.name, modality)
+        image = image.changed(details=Details(is_labels=not is_image))
         # A result that was repeated along an axis, to line up with its input, counts once.
         repeated = provenance.repeated_axes(layer.metadata)
         image = image.select(dict.fromkeys(repeated, slice(1))) if repeated else image
