@@ -8,7 +8,7 @@ import time
 import numpy as np
 import psutil
 import pytest
-from study import folder_of, noisy, pixels, recipe_of
+from study import folder_of, noisy, pixels, recipe_of, vessels
 
 import napari_fovea as fovea
 from napari_fovea.batch import cluster as cluster_module
@@ -103,6 +103,23 @@ def test_one_large_image_gives_the_local_pixels_though_a_worker_dies(
     command = f"run twice.toml movie.tif --out out --scheduler {cluster.scheduler_address}"
     assert app(command, result_action="return_value") == 0
     np.testing.assert_array_equal(pixels("out/movie_denoised_2.ome.tif"), expected)
+
+
+def test_every_operations_blocks_can_travel(cluster, tmp_path):
+    movie = np.stack([vessels()[step : step + 100, :100] for step in range(5)])
+    path = fovea.write(fovea.Image(movie, "TYX"), tmp_path / "movie.tif")
+    recipe = recipe_of(
+        "stabilize",
+        {"operation": "register", "fixed": "image", "model": "translation"},
+        {"operation": "fuse", "images": ["registered", "image"], "method": "variational"},
+        "segment_vessels",
+        save=["fused", "vessels"],
+    )
+    cases = fovea.find_cases(recipe, path)
+    batch = fovea.run_batch(recipe, cases, tmp_path / "out", scheduler=cluster.scheduler_address)
+    assert batch.failures == []
+    for name, expected in fovea.run_recipe(recipe, path).saved.items():
+        np.testing.assert_array_equal(pixels(tmp_path / "out" / f"movie_{name}.ome.tif"), expected)
 
 
 def test_an_address_that_is_none_gets_a_message():

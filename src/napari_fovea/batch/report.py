@@ -1,4 +1,4 @@
-"""What a batch ends with: its tables, its page, and the recipe as it ran."""
+"""What a batch ends with: its tables and its page."""
 
 from collections.abc import Sequence
 from pathlib import Path
