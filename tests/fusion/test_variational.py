@@ -149,3 +149,11 @@ def test_a_coarse_pet_lands_on_the_fine_ct_through_world_coordinates(method):
     assert np.unravel_index(brightness.argmax(), brightness.shape) == (7, 20, 23)
     assert np.isfinite(brightness).all()
     assert fovea.fuse([pet, ct], method, reference=0).image.shape == (8, 16, 16, 3)
+
+
+def test_tiles_of_a_volume_stay_within_a_hundredth_of_the_range(monkeypatch):
+    volumes = [np.array([plane[:, top:][:, :16] for top in range(12)]) for plane in modalities()]
+    whole = fovea.fuse(volumes, "variational", output_type="float32").image
+    monkeypatch.setitem(variational.SIDE_AND_HALO, "ZYX", (30, variational.SIDE_AND_HALO["ZYX"][1]))
+    tiled = fovea.fuse(volumes, "variational", output_type="float32").image
+    np.testing.assert_allclose(tiled, whole, atol=2.55)

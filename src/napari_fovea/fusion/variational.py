@@ -28,7 +28,7 @@ Norm = Literal["mae", "mse", "huber"]
 HUBER_DELTA = 0.05
 BILATERAL_ALPHA = 10.0
 STRENGTH_SIGMA = 0.8
-SIDE_AND_HALO = {"YX": (448, 32), "ZYX": (96, 16)}
+SIDE_AND_HALO = {"YX": (464, 24), "ZYX": (112, 20)}
 STEPS = 70
 PRIMAL_STEP = 1.2 / 255
 # Every norm is a parabola of this curvature, whose slope is capped. They are scaled to pull alike
