@@ -68,6 +68,8 @@ class Search:
                 _Round(self.likely_poses, 56, 120, must_be_plain=True),
                 _Round(self.poses_in_plane, 64, 120),
                 _Round(self.poses_in_plane, 112, 260),
+                # In heavy noise only the coarsest structure is left.
+                _Round(self.poses_in_plane, 40, 56),
             ]
         else:
             self.rounds = [
@@ -94,13 +96,11 @@ class Search:
                 finding = Finding(latest.verdict) if is_tied else latest
         return finding
 
-    def nearby(self, any_shift: bool = False) -> Finding:
-        """Refine the expected pose alone, or also the best shift of it."""
+    def nearby(self) -> Finding:
+        """Refine the expected pose alone."""
         first, poses = self.rounds[0], [self.expected]
-        if any_shift:
-            poses += self._best_of([self.expected.block], [1.0], first.searched_side)
         judge = Judge(self.pair, first.judged_side)
-        trials = self.polish(poses, poses[:1], Judge(self.pair, first.searched_side), judge)
+        trials = self.polish(poses, poses, Judge(self.pair, first.searched_side), judge)
         return self.decide(trials, judge, must_be_plain=False)
 
     def wants_freer_model(self, trial: Trial) -> bool:

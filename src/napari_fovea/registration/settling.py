@@ -7,7 +7,7 @@ import numpy as np
 
 from napari_fovea.core.progress import stage, staged_map
 from napari_fovea.core.transforms import Linear, corners
-from napari_fovea.registration.correlation import ANY_CONTRAST, SAME_CONTRAST, Measure, Pulls
+from napari_fovea.registration.correlation import ANY_CONTRAST, SAME_CONTRAST, Measure, Pulls, ncc
 from napari_fovea.registration.frames import Frame, Pair
 from napari_fovea.registration.information import MUTUAL_INFORMATION
 from napari_fovea.registration.models import LinearModel, distance
@@ -16,6 +16,7 @@ from napari_fovea.registration.verdict import TIE, Judge, Trial
 
 REFEREE_SIDES = {2: 300, 3: 64}
 STEADY_POLARITY = 0.7
+ROUGHER = 1.5
 # A move, or a gain, of fewer standard errors than this is not called for by the images.
 SIGNIFICANT = 3.0
 WHOLE_PIXEL = 0.02
@@ -28,7 +29,7 @@ def settle(pair: Pair, trial: Trial, is_ambiguous: bool) -> tuple[Fit, Measure]:
     def refined(pose: Linear, model: LinearModel, measure: Measure) -> tuple[Fit, Measure]:
         return refine(pair, pose, model, measure, rough.fitter.fixed.spacing), measure
 
-    if trial.is_plain and not is_ambiguous:
+    if trial.is_plain and not is_ambiguous and _are_as_sharp(pair, rough):
         return refined(rough.pose, rough.fitter.model, SAME_CONTRAST)
     judge, is_alike = Judge(pair, REFEREE_SIDES[pair.ndim]), rough.pulls.is_same_contrast
     measures = [SAME_CONTRAST] if is_alike else [ANY_CONTRAST, MUTUAL_INFORMATION]
@@ -54,6 +55,15 @@ def settle(pair: Pair, trial: Trial, is_ambiguous: bool) -> tuple[Fit, Measure]:
     with stage(0.8, 1):
         shifted = best_of(starts, "translation")
     return shifted if judge.evidence(shifted[0].pose) > needed else full
+
+
+def _are_as_sharp(pair: Pair, fit: Fit) -> bool:
+    """Whether neighbouring pixels differ about as much, for their contrast, in both images."""
+    fixed = fit.fitter.fixed
+    warped = pair.moving.at(fixed.spacing * fit.pose.scale).seen_from(fixed, fit.pose)
+    shared = [fixed.values + 0 * warped, warped + 0 * fixed.values]
+    roughness = sorted(1 - ncc(values[..., 1:], values[..., :-1]) for values in shared)
+    return roughness[1] < ROUGHER * roughness[0]
 
 
 def local_measure(rough: Pulls) -> Measure:

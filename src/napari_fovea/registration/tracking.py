@@ -9,22 +9,24 @@ from dataclasses import dataclass
 from math import ceil
 
 import numpy as np
+from scipy import fft
 from scipy.linalg import polar
 
 from napari_fovea.core.interpolation import warp
 from napari_fovea.core.pixels import Floats, Mask
 from napari_fovea.core.progress import stage, staged_map
 from napari_fovea.core.transforms import Doubles, Linear
-from napari_fovea.registration.correlation import SAME_CONTRAST
+from napari_fovea.registration.correlation import SAME_CONTRAST, ncc
 from napari_fovea.registration.frames import Frame, Pair, Pyramid
 from napari_fovea.registration.models import LinearModel
 from napari_fovea.registration.refinement import refine
-from napari_fovea.registration.search import Search
 
 # What the running mean keeps of itself at each frame.
 MEMORY = 0.9
 SECOND_PASS_FRAMES = 40
-COARSEST_SIDE = 128
+SEARCHED_SIDES = {2: (32, 64, 128, 256), 3: (24, 48, 96)}
+LEAST_PROMINENCE, CLEAR_NCC = 5.5, 0.7
+FLAT_SURFACE = 1e-9
 SMALLEST_WEIGHT = 0.05
 
 
@@ -93,9 +95,8 @@ def track(read: Callable[[int], Pyramid], count: int, model: LinearModel) -> lis
 
         def locate(time: int) -> Located | None:
             frame, guess = read(time), guesses[time]
-            if located[time] is None:
-                return _searched(Pair(mean.pyramid(), frame), guess, model)
-            return _refined(Pair(mean.pyramid(without=(frame.frame, guess)), frame), guess, model)
+            others = mean.pyramid(without=(frame.frame, guess) if located[time] else None)
+            return _searched(Pair(others, frame), guess, model) or located[time]
 
         with stage(0.2, 1):
             return staged_map(locate, times)
@@ -132,17 +133,28 @@ def _first_pass(
 
 
 def _searched(pair: Pair, guess: Linear, model: LinearModel) -> Located | None:
-    if pair.moving.frame.is_blank:
+    """Shift `guess` to the correlation's peak, on the level where that stands out most."""
+    levels = {pair.fixed.at(pair.spacing_for(side)): None for side in SEARCHED_SIDES[pair.ndim]}
+    peaks = [(*_peak(level, pair.moving.at(level.spacing), guess), level) for level in levels]
+    prominence, pose, level = max(peaks, key=lambda peak: peak[0])
+    if prominence < LEAST_PROMINENCE:
         return None
-    with stage(0, 0.7):
-        trial = Search(pair, model, False, guess).nearby(any_shift=True).trial
-    with stage(0.7, 1):
-        return _refined(pair, trial.pose, model) if trial else None
-
-
-def _refined(pair: Pair, guess: Linear, model: LinearModel) -> Located:
-    fit = refine(pair, guess, model, SAME_CONTRAST, pair.spacing_for(COARSEST_SIDE))
+    fit = refine(pair, pose, model, SAME_CONTRAST, level.spacing)
     return Located(fit.pose, fit.pulls.score)
+
+
+def _peak(fixed: Frame, moving: Frame, guess: Linear) -> tuple[float, Linear]:
+    """The height of the best shift of `guess`, in deviations of all shifts, and that pose."""
+    own, seen = fixed.detail.values, moving.detail.seen_from(fixed, guess)
+    spectra = [fft.rfftn(np.nan_to_num(values)) for values in (own, seen)]
+    surface, shape = fft.irfftn(spectra[0].conj() * spectra[1], fixed.shape), np.array(fixed.shape)
+    shift = (np.unravel_index(surface.argmax(), fixed.shape) + shape // 2) % shape - shape // 2
+    pose = guess @ Linear.translation(fixed.to_world.block @ shift)
+    prominence = float(surface.max() / max(surface.std(), FLAT_SURFACE))
+    # A pattern that repeats has no prominent peak, yet matches well at the nearest one.
+    if ncc(own, moving.detail.seen_from(fixed, pose)) > CLEAR_NCC:
+        prominence += LEAST_PROMINENCE
+    return prominence, pose
 
 
 def filled_in(located: Sequence[Located | None], centre: Doubles) -> list[Linear]:

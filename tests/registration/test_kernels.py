@@ -1,0 +1,129 @@
+"""Each kernel against plain NumPy."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from registration_scenes import picture, pose, texture, view
+from scipy import ndimage as ndi
+
+from napari_fovea.core.transforms import Linear, rotation
+from napari_fovea.registration import align_neighbours, information
+from napari_fovea.registration.correlation import SAME_CONTRAST, patch_sums, pulls
+from napari_fovea.registration.eigen_templates import correlate, principal_components, template_bank
+from napari_fovea.registration.fourier_mellin import fourier_mellin
+from napari_fovea.registration.frames import Frame, Pair, Pyramid
+from napari_fovea.registration.orientation import orientation_field
+
+SHAPES = st.sampled_from([(12, 17), (20, 9), (6, 10, 11)])
+
+
+def pyramid(values):
+    return Pyramid(Frame(np.asarray(values, np.float32), Linear.identity(values.ndim)))
+
+
+def central_differences(values):
+    padded, inner = np.pad(values, 1, "edge"), (slice(1, -1),) * values.ndim
+    return [np.gradient(padded, axis=axis)[inner] for axis in range(values.ndim)]
+
+
+@given(SHAPES, st.integers(2, 5), st.integers(0, 99))
+def test_patch_sums(shape, side, seed):
+    fixed, warped = np.random.default_rng(seed).random((2, *shape), np.float32)
+    fixed.flat[seed], warped.flat[seed + 3] = np.nan, np.nan
+    slopes = central_differences(fixed)
+    slopes[-1][..., [0, -1]] *= 2
+    terms = np.array([np.ones(shape), fixed, warped, *slopes])
+    terms[:, np.isnan(terms).any(axis=0)] = 0
+    expected = np.einsum("a...,b...->...ab", terms, terms)
+    for axis, length in enumerate(shape):
+        expected = np.add.reduceat(expected, np.arange(0, length, side), axis)
+    np.testing.assert_allclose(patch_sums(fixed, warped, [side] * len(shape)), expected, atol=1e-4)
+
+
+@given(st.integers(0, 99))
+def test_a_patch_pulls_by_its_own_shift_whatever_the_gain(seed):
+    fixed, shift = texture((24, 24), 3, seed), np.array([0.1, -0.15])
+    warped = 0.5 * ndi.shift(fixed, -shift, mode="nearest") + 3
+    found = pulls(patch_sums(fixed, warped, (8, 8)), SAME_CONTRAST)
+    middle = (slice(8, 16),) * 2
+    assert found.ncc[4] == pytest.approx(np.corrcoef(fixed[middle].flat, warped[middle].flat)[0, 1])
+    np.testing.assert_allclose(
+        np.linalg.solve(found.stiffness[4], found.force[4]), shift, atol=0.04
+    )
+
+
+@given(st.integers(0, 99))
+def test_the_orientation_field_is_the_doubled_angle_gradient(seed):
+    values = texture((20, 30), 1, seed)
+    down, across = central_differences(values)
+    gradient = (across + 1j * down)[:, 1:-1]
+    expected = gradient**2 / (abs(gradient) ** 2 + (2 * np.median(abs(gradient))) ** 2)
+    real, imaginary = orientation_field(values)[:, :, 1:-1]
+    np.testing.assert_allclose(real + 1j * imaginary, expected - expected.mean(), atol=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(20, 30), (12, 14, 16)])
+def test_orientation_ignores_which_side_is_brighter(shape):
+    values = texture(shape)
+    np.testing.assert_allclose(
+        orientation_field(1 - 3 * values), orientation_field(values), atol=1e-4
+    )
+
+
+@given(SHAPES, st.integers(0, 99))
+def test_the_force_of_mutual_information(shape, seed):
+    fixed, warped = np.random.default_rng(seed).random((2, *shape), np.float32)
+    last = information.BINS - 1
+    shares = [
+        np.maximum(1 - abs(v.reshape(-1, 1) * last - np.arange(last + 1)), 0)
+        for v in (fixed, warped)
+    ]
+    counts = ndi.gaussian_filter(shares[0].T @ shares[1], information.PARZEN_SIGMA)
+    counts += information.EVEN_SHARE * counts.mean()
+    slope = np.gradient(np.log(counts / counts.sum(axis=1, keepdims=True)), axis=0) * last
+    pull = ndi.map_coordinates(slope, [fixed * last, warped * last], order=1, mode="nearest")
+    expected = [(pull * part)[..., 1:-1, 1:-1].sum() for part in central_differences(fixed)]
+    force, _ = information.information_terms(fixed, warped, [4] * len(shape))
+    np.testing.assert_allclose(force.sum(axis=0), expected, atol=0.02)
+
+
+@pytest.fixture(scope="module")
+def bank():
+    blocks = [rotation(degrees) for degrees in range(0, 360, 10)]
+    return template_bank(pyramid(texture((16, 16))), blocks, 1.0, 23)
+
+
+def test_the_components_are_the_fewest_that_hold_the_variance(bank):
+    components, weights = principal_components(bank, 0.8)
+    held = np.cumsum(np.linalg.svdvals(bank.reshape(len(bank), -1)) ** 2) / len(bank)
+    assert len(components) == np.searchsorted(held, 0.8) + 1 < len(bank) / 2
+    rest = bank - np.tensordot(weights, components, 1)
+    assert (rest**2).sum() / len(bank) == pytest.approx(1 - held[len(components) - 1], abs=1e-3)
+
+
+def test_all_components_give_the_plain_correlation_across_tiles(bank):
+    values, supports = texture((30, 200), 1), (bank != 0).mean(0, np.float32, keepdims=True)
+    scores, chosen = correlate(values, *principal_components(bank, 0.99999), supports)
+    products = np.array([ndi.correlate(values, copy, mode="constant") for copy in bank])
+    expected = products / np.sqrt(ndi.correlate(values**2, supports[0], mode="constant"))
+    np.testing.assert_allclose(scores, expected.max(axis=0).clip(0), atol=0.01)
+    assert (chosen == expected.argmax(axis=0)).mean() > 0.98
+
+
+@given(st.floats(5, 175), st.floats(0.8, 1.25))
+def test_fourier_mellin_proposes_the_turn_and_scale(degrees, scale):
+    shape = (128, 128)
+    views = (
+        view(texture((200, 200)), shape, p) for p in (None, pose(shape, degrees, scale, (4, 7)))
+    )
+    (found,) = fourier_mellin(Pair(*map(pyramid, views)), (0.7, 1.4), 1)
+    assert found == (pytest.approx(degrees, abs=2), pytest.approx(scale, rel=0.05))
+
+
+def test_neighbours_are_aligned_through_blur_or_left_alone():
+    shape, sharp = (160, 200), view(picture(), (160, 200))
+    truth = pose(shape, 0.3, 1.02, (2.5, -3))
+    found = align_neighbours(sharp, ndi.gaussian_filter(view(picture(), shape, truth), 2))
+    np.testing.assert_allclose(found.map_points([0, 0]), truth.map_points([0, 0]), atol=0.3)
+    np.testing.assert_array_equal(align_neighbours(sharp, np.zeros_like(sharp)).matrix, np.eye(3))
