@@ -20,11 +20,11 @@ def test_untouched_it_gives_the_functions_defaults(open_panel, press_run, layers
     panel = open_panel("Register", *layers)
     (result,) = press_run(panel)
     np.testing.assert_array_equal(result.data, fovea.register(FIXED, MOVING).image, strict=True)
-    assert "angle 25.0" in panel.message.text()
+    assert "Angle 25.0" in panel.message.text()
     assert "scale 1.100" in panel.message.text()
     panel.swap_button.click()
     press_run(panel)
-    assert "angle -25.0" in panel.message.text()
+    assert "Angle -25.0" in panel.message.text()
 
 
 def test_every_setting_changes_something(viewer, open_panel, press_run):

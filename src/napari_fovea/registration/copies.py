@@ -104,7 +104,7 @@ class CopyFinder:
         """Those that reach the score and overlap no better one, best first."""
         least = self.min_score or min(max(FAIR_SCORE, SHARE_OF_BEST * best), best)
         ranked = sorted(
-            (copy for copy in copies if copy.score >= least > 0), key=lambda c: -c.score
+            (copy for copy in copies if copy.score >= least > 0), key=lambda copy: -copy.score
         )
         centres = np.array([copy.pose.map_points(self.template.frame.centre) for copy in ranked])
         kept: list[int] = []

@@ -46,15 +46,11 @@ LEAST_VOLUME = 0.1
 
 @dataclass(frozen=True)
 class Springs:
-    """The weights on stretching and bending at `coarsest_side` pixels across, where the fit starts.
-
-    On each finer level they are `easing` times as large.
-    """
+    """The weights on stretching and bending, and how many pixels across the fit starts."""
 
     stretching: float
     bending: float
     coarsest_side: int
-    easing: float = 1.0
 
     def scaled(self, factor: float) -> "Springs":
         return replace(self, stretching=factor * self.stretching, bending=factor * self.bending)
@@ -64,7 +60,7 @@ class Springs:
 # field averages. Unlike ones agree only on their boldest structures, which the field must follow.
 SPRINGS = {
     (2, True): Springs(2.0, 900.0, 48),
-    (2, False): Springs(0.6, 1.8, 100, easing=0.5),
+    (2, False): Springs(0.3, 1.8, 100),
     (3, True): Springs(3.0, 90.0, 32),
     (3, False): Springs(0.3, 9.0, 32),
 }
@@ -86,7 +82,7 @@ def deform(pair: Pair, pose: Linear, measure: Measure, smoothness: float) -> Def
         for _ in range(steps):
             with stage(done, done := done + fixed.values.size / work / steps):
                 field = lattice.improved(field, springs)
-        field, springs = unfolded(field, nodes), springs.scaled(springs.easing)
+        field = unfolded(field, nodes)
     return Deformation(pose, np.tensordot(pose.block.astype(np.float32), field, 1), nodes)
 
 

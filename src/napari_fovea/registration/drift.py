@@ -129,7 +129,8 @@ def stabilize(
     with stage(0.85, 1):
         image = apply_transform(movie, drift, False, interpolation, fill, output_type)
     scores = tuple(one.score if one else np.nan for one in located)
-    return Stabilized(image, drift, scores, tuple(t for t, one in enumerate(located) if not one))
+    lost = tuple(time for time, one in enumerate(located) if not one)
+    return Stabilized(image, drift, scores, lost)
 
 
 def _canvas(grid: Grid, poses: Sequence[Linear], canvas: Canvas) -> Grid:

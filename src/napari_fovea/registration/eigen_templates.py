@@ -21,7 +21,7 @@ from napari_fovea.core.pixels import Floats
 from napari_fovea.core.progress import checkpoint, staged_map
 from napari_fovea.core.transforms import Doubles, Linear, rotation
 from napari_fovea.registration.frames import Frame, Pyramid
-from napari_fovea.registration.pose_search import scale_steps
+from napari_fovea.registration.pose_search import SHARPNESS, detail_for, scale_steps
 
 TEMPLATE_SIDE = 24
 VARIANCE_KEPT = 0.8
@@ -83,7 +83,7 @@ def template_bank(template: Pyramid, blocks: list[Doubles], spacing: float, side
     bank = np.empty((len(blocks), side, side), np.float32)
     for copy, block in zip(bank, blocks, strict=True):
         checkpoint()
-        level = high_passed(template.at(0.7 * spacing / Linear.of(block).scale))
+        level = high_passed(template.at(SHARPNESS * spacing / Linear.of(block).scale))
         to_world = Linear.taking(middle, template.frame.centre, spacing * np.linalg.inv(block))
         values = warp(level.values, level.to_index @ to_world, (side, side))
         known = ~np.isnan(values)
@@ -176,5 +176,5 @@ def _upright(image: Pyramid, spacing: float) -> Frame:
     """The high-passed image on square pixels along the world's axes."""
     low, high = image.frame.corners.min(axis=0), image.frame.corners.max(axis=0)
     shape = ((high - low) / spacing).astype(int) + 1
-    level, to_world = image.at(0.7 * spacing).detail, Linear.of(spacing * np.eye(2), low)
+    level, to_world = detail_for(image, spacing), Linear.of(spacing * np.eye(2), low)
     return Frame(warp(level.values, level.to_index @ to_world, shape.tolist()), to_world)

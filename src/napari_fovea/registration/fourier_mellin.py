@@ -12,6 +12,8 @@ from napari_fovea.core.transforms import Linear
 from napari_fovea.registration.frames import Pair, Pyramid
 
 SIDE = 128
+# The share of the pixel size of the level that is sampled: high frequencies tell angles best.
+SHARPNESS = 0.6
 ANGLES, RADII = 120, 48
 LOWEST, HIGHEST = 5.0, 50.0
 LOG_STEP = np.log(HIGHEST / LOWEST) / (RADII - 1)
@@ -41,7 +43,7 @@ def fourier_mellin(
 
 def log_polar_spectrum(pyramid: Pyramid, spacing: float) -> Floats:
     """The magnitudes at the middle of an image, as (angles, log radii), levelled by ring."""
-    level = pyramid.at(0.6 * spacing)
+    level = pyramid.at(SHARPNESS * spacing)
     to_world = Linear.taking(np.full(2, (SIDE - 1) / 2), pyramid.frame.centre, spacing * np.eye(2))
     values = warp(level.values, level.to_index @ to_world, (SIDE, SIDE))
     known = ~np.isnan(values)

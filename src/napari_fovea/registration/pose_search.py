@@ -13,11 +13,13 @@ from napari_fovea.core.interpolation import warp
 from napari_fovea.core.parallel import parallel_map
 from napari_fovea.core.pixels import Floats
 from napari_fovea.core.transforms import Doubles, Linear, rotation
-from napari_fovea.registration.frames import Pair, Pyramid
+from napari_fovea.registration.frames import Frame, Pair, Pyramid
 from napari_fovea.registration.models import distance
 from napari_fovea.registration.orientation import orientation_field
 
 THINNEST_CANVAS = 6
+# A canvas is sampled from a level of this share of its own pixel size.
+SHARPNESS = 0.7
 # The share of the smaller image by which the canvas outgrows the larger one.
 PADDING = 0.4
 # Poses nearer than this many pixels of the canvas end in the same place when refined.
@@ -31,11 +33,9 @@ class _Canvas:
     shape: tuple[int, ...]
     steps: Doubles
 
-    def spectrum(self, pyramid: Pyramid, block: Doubles, spacing: float) -> NDArray[np.complex64]:
-        """Of the orientation field, of unit energy, of an image turned and scaled by `block`."""
-        level = pyramid.at(0.7 * spacing * Linear.of(block).scale).detail
-        middle = (np.array(self.shape) - 1) / 2
-        to_world = Linear.taking(middle, pyramid.frame.centre, block @ self.steps)
+    def spectrum(self, level: Frame, centre: Doubles, block: Doubles) -> NDArray[np.complex64]:
+        """Of the orientation field, of unit energy, of `level` turned and scaled about `centre`."""
+        to_world = Linear.taking((np.array(self.shape) - 1) / 2, centre, block @ self.steps)
         field = orientation_field(warp(level.values, level.to_index @ to_world, self.shape))
         field /= max(float(np.linalg.norm(field)), 1e-12)
         return np.asarray(fft.rfftn(field, axes=range(1, field.ndim)))
@@ -51,14 +51,19 @@ def search_poses(
     pair: Pair, turns: Sequence[Doubles], scales: Sequence[float], spacing: float, count: int
 ) -> list[Linear]:
     """The `count` best distinct poses among all `turns`, `scales` and shifts, best first."""
+    fixed, moving = pair.fixed.frame, pair.moving.frame
     canvas, unturned = _canvas(pair, turns, max(scales), spacing), np.eye(pair.ndim)
     # Scaling one image and turning the other makes the spectra a sum, not a product, in number.
     fixed_spectra = [
-        canvas.spectrum(pair.fixed, unturned / scale, spacing).conj() for scale in scales
+        canvas.spectrum(
+            detail_for(pair.fixed, spacing / scale), fixed.centre, unturned / scale
+        ).conj()
+        for scale in scales
     ]
+    level = detail_for(pair.moving, spacing)
 
     def peaks(turn: Doubles) -> list[tuple[float, Doubles, Doubles]]:
-        turned = canvas.spectrum(pair.moving, turn, spacing)
+        turned = canvas.spectrum(level, moving.centre, turn)
         shifts = [canvas.best_shift(spectrum * turned) for spectrum in fixed_spectra]
         return [
             (height, scale * turn, turn @ shift)
@@ -66,7 +71,6 @@ def search_poses(
         ]
 
     found = [peak for turn_peaks in parallel_map(peaks, turns) for peak in turn_peaks]
-    fixed, moving = pair.fixed.frame, pair.moving.frame
     poses: list[Linear] = []
     for _, block, shift in sorted(found, key=lambda peak: -peak[0]):
         pose = Linear.taking(fixed.centre, moving.centre + shift, block)
@@ -105,6 +109,11 @@ def scale_steps(low: float, high: float, step: float) -> list[float]:
     """The middles of even stretches, at most `step` wide in logarithm, from `low` to `high`."""
     count = max(1, ceil(np.log(high / low) / step))
     return [float(scale) for scale in np.geomspace(low, high, 2 * count + 1)[1::2]]
+
+
+def detail_for(pyramid: Pyramid, spacing: float) -> Frame:
+    """The high-passed level from which to sample pixels of size `spacing`."""
+    return pyramid.at(SHARPNESS * spacing).detail
 
 
 def _canvas(pair: Pair, turns: Sequence[Doubles], largest_scale: float, spacing: float) -> _Canvas:

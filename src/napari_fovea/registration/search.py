@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import compress
 from math import ceil
 
 import numpy as np
@@ -25,9 +26,13 @@ from napari_fovea.registration.verdict import TIE, Judge, Trial, Verdict
 
 POLISH_STEPS = 10
 SHORTLIST, FINALISTS, FINALIST_SHARE = 16, 6, 0.5
+PROMISING_SHARE = 0.2
 MELLIN_PEAKS = 2
 TURNS_IN_SPACE = 1200
-FREER_GAIN, LIKELIEST_AGREEMENT = 2.0, 0.9
+# From one searched turn or scale to the next, the image's edge moves by about three pixels.
+QUARTER_TURN_STEPS, SCALE_STEP = 0.28, 6.0
+# A freer model must gain this factor, which an agreement near the highest seen leaves no room for.
+FREER_GAIN, HIGHEST_AGREEMENT = 2.0, 0.9
 # From this ratio of sizes on, the smaller image is looked for as a template.
 TEMPLATE_RATIO = 1.5
 # No edge of either image is searched at more than this many times a round's side.
@@ -77,17 +82,24 @@ class Search:
                 _Round(self.poses_in_plane, 28, 48, must_be_plain=model != "translation"),
                 *[_Round(self.poses_in_space, 18, 48)] * (model != "translation"),
             ]
+        if mirrored:  # The quick methods would settle for the near symmetry of a body.
+            del self.rounds[0]
 
     def anywhere(self) -> Finding:
         """Try ever wider rounds of poses, until one stands out. In a tie the expected one stays."""
-        finding, kept = Finding(Verdict.UNRELATED), [self.expected]
+        finding, kept = Finding(Verdict.UNRELATED), [self.expected] * self.mirrored
         for place, current in enumerate(self.rounds):
-            with stage(place / len(self.rounds), (place + 0.7) / len(self.rounds)):
-                poses = current.propose(current.searched_side)
-            judge = Judge(self.pair, current.judged_side)
-            with stage((place + 0.7) / len(self.rounds), (place + 1) / len(self.rounds)):
-                trials = self.polish(poses, kept, Judge(self.pair, current.searched_side), judge)
-            kept = [trial.pose for trial in trials]
+            with stage(place / len(self.rounds), (place + 1) / len(self.rounds)):
+                with stage(0, 0.7):
+                    poses = current.propose(current.searched_side)
+                rough, judge = (
+                    Judge(self.pair, side) for side in (current.searched_side, current.judged_side)
+                )
+                if current.must_be_plain:
+                    poses = _promising(poses, rough)
+                with stage(0.7, 1):
+                    trials = self.polish(poses, kept, rough, judge)
+            kept = [self.expected, *(trial.pose for trial in trials)]
             latest = self.decide(trials, judge, current.must_be_plain)
             if latest.verdict is Verdict.FOUND:
                 return latest
@@ -105,7 +117,7 @@ class Search:
 
     def wants_freer_model(self, trial: Trial) -> bool:
         """Whether `trial` lines up only a part of what an affine pose near it does."""
-        if self.model == "affine" or FREER_GAIN * trial.agreement > LIKELIEST_AGREEMENT:
+        if self.model == "affine" or FREER_GAIN * trial.agreement > HIGHEST_AGREEMENT:
             return False
         judge = Judge(self.pair, self.pair.size / trial.fit.fitter.fixed.spacing)
         since = self.pair.spacing_for(self.rounds[0].searched_side / 2)
@@ -119,7 +131,9 @@ class Search:
         simpler: LinearModel = "similarity" if self.model == "affine" else self.model
         with stage(0, 0.5):
             trials = self._tried(poses, rough, simpler, rough.fixed.spacing)
-        finalists = [t.pose for t in trials if t.evidence >= FINALIST_SHARE * trials[0].evidence]
+        finalists = [
+            trial.pose for trial in trials if trial.evidence >= FINALIST_SHARE * trials[0].evidence
+        ]
         with stage(0.5, 1):
             poses = [*finalists[:FINALISTS], *kept[:FINALISTS]]
             # Refinement reaches only a pixel or two, so no level is skipped on the way.
@@ -137,17 +151,17 @@ class Search:
             return Finding(verdict, trials[0])
         tied = [trial for trial in trials if trial.evidence >= TIE * trials[0].evidence]
         corners = self.pair.fixed.frame.corners
-        return Finding(verdict, min(tied, key=lambda t: distance(self.expected, t.pose, corners)))
+        return Finding(
+            verdict, min(tied, key=lambda tie: distance(self.expected, tie.pose, corners))
+        )
 
     def likely_poses(self, side: int) -> list[Linear]:
         """The pose that the images have, and those that the quick methods propose."""
         pair, poses = self.pair, [self.expected]
         if pair.ndim == 2 and pair.moving.frame.size > TEMPLATE_RATIO * pair.size:
             angles = (0, 0) if self.model == "translation" else (-180, 180)
-            found = EigenTemplates(
-                pair.fixed, angles, self.scales, pair.moving.frame.spacing
-            ).candidates(pair.moving)
-            return poses + [candidate.pose for candidate in found[:SHORTLIST]]
+            matcher = EigenTemplates(pair.fixed, angles, self.scales, pair.moving.frame.spacing)
+            return poses + [found.pose for found in matcher.candidates(pair.moving)[:SHORTLIST]]
         if pair.ndim == 3 or self.model == "translation":
             return poses + self._best_of([np.eye(self.pair.ndim)], [1.0], side)
         for degrees, scale in fourier_mellin(pair, self.scales, MELLIN_PEAKS):
@@ -155,13 +169,13 @@ class Search:
         return poses
 
     def poses_in_plane(self, side: int) -> list[Linear]:
-        count = 1 if self.model == "translation" else 4 * ceil(0.28 * side)
+        count = 1 if self.model == "translation" else 4 * ceil(QUARTER_TURN_STEPS * side)
         turns = turns_in_plane(self.pair, count)
-        return self._best_of(turns, scale_steps(*self.scales, 6 / side), side)
+        return self._best_of(turns, scale_steps(*self.scales, SCALE_STEP / side), side)
 
     def poses_in_space(self, side: int) -> list[Linear]:
         turns = turns_in_space(TURNS_IN_SPACE)
-        return self._best_of(turns, scale_steps(*self.scales, 5 / side), side)
+        return self._best_of(turns, scale_steps(*self.scales, SCALE_STEP / side), side)
 
     def _best_of(self, turns: list[Doubles], scales: list[float], side: int) -> list[Linear]:
         frames = self.pair.fixed.frame, self.pair.moving.frame
@@ -196,3 +210,9 @@ class Search:
             pose = fit.pose
         is_sound = SCALE_DRIFT[0] < pose.scale / start.scale < SCALE_DRIFT[1]
         return Trial(fit, *judge.agreement(pose)) if is_sound else None
+
+
+def _promising(poses: Sequence[Linear], judge: Judge) -> list[Linear]:
+    """A plain match, and any rival to it, shows before it is refined."""
+    evidence = np.array([judge.evidence(pose) for pose in poses])
+    return list(compress(poses, evidence >= min(PROMISING_SHARE * evidence.max(), evidence.max())))

@@ -16,7 +16,7 @@ from napari_fovea.registration.verdict import TIE, Judge, Trial
 
 REFEREE_SIDES = {2: 300, 3: 64}
 STEADY_POLARITY = 0.7
-ROUGHER = 1.5
+ROUGHER = 1.25
 # A move, or a gain, of fewer standard errors than this is not called for by the images.
 SIGNIFICANT = 3.0
 WHOLE_PIXEL = 0.02
@@ -59,8 +59,8 @@ def settle(pair: Pair, trial: Trial, is_ambiguous: bool) -> tuple[Fit, Measure]:
 
 def _are_as_sharp(pair: Pair, fit: Fit) -> bool:
     """Whether neighbouring pixels differ about as much, for their contrast, in both images."""
-    fixed = fit.fitter.fixed
-    warped = pair.moving.at(fixed.spacing * fit.pose.scale).seen_from(fixed, fit.pose)
+    fixed = fit.fitter.fixed.detail
+    warped = pair.moving.at(fixed.spacing * fit.pose.scale).detail.seen_from(fixed, fit.pose)
     shared = [fixed.values + 0 * warped, warped + 0 * fixed.values]
     roughness = sorted(1 - ncc(values[..., 1:], values[..., :-1]) for values in shared)
     return roughness[1] < ROUGHER * roughness[0]

@@ -6,6 +6,7 @@ specimen may change or leave its first field of view.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from math import ceil
 
 import numpy as np
@@ -53,9 +54,9 @@ class _Mean:
 
     def fade_and_follow(self, pose: Linear) -> None:
         to_world = self._followed(pose)
+        to_old = self.to_world.inverse() @ to_world
         self.total, self.weight = (
-            MEMORY
-            * np.nan_to_num(warp(part, self.to_world.inverse() @ to_world, part.shape, "nearest"))
+            MEMORY * np.nan_to_num(warp(part, to_old, part.shape, "nearest"))
             for part in (self.total, self.weight)
         )
         self.to_world = to_world
@@ -102,11 +103,7 @@ def track(read: Callable[[int], Pyramid], count: int, model: LinearModel) -> lis
             return staged_map(locate, times)
 
     with stage(0.5, 1):
-        return [
-            one
-            for group in staged_map(second_pass, [group.tolist() for group in groups])
-            for one in group
-        ]
+        return list(chain(*staged_map(second_pass, [group.tolist() for group in groups])))
 
 
 def _first_pass(

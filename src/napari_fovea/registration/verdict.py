@@ -74,9 +74,8 @@ class Judge:
         warped = self._moving_field(pose)
         shared = ((warped[0] != 0) & (self.field[0] != 0)).ravel().astype(np.float32)
         energies = (self._energy @ shared) * (np.square(warped).sum(axis=0).ravel() @ shared)
-        return float(np.vdot(self.field, warped) / np.sqrt(max(energies, 1e-12))), float(
-            shared.sum()
-        )
+        agreement = np.vdot(self.field, warped) / np.sqrt(max(energies, 1e-12))
+        return float(agreement), float(shared.sum())
 
     def evidence(self, pose: Linear) -> float:
         """The agreement on a scale on which chance does not depend on the overlap."""

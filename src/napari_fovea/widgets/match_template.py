@@ -42,7 +42,10 @@ class MatchTemplatePanel(Panel):
         return partial(_match, image, settings)
 
     def show_outcome(self, outcome: Outcome, layers: list[Layer]) -> None:
-        self.table.show_frame(outcome.detail, outcome.detail.drop(columns="unit").round(3))
+        shown = outcome.detail.drop(columns="unit").round(2)
+        self.table.show_frame(
+            outcome.detail, shown.rename(columns={"center_y": "y", "center_x": "x"})
+        )
 
 
 def _rectangle(shapes: Shapes, on: Source, viewed: tuple[float, ...]) -> dict[str, Any]:

@@ -169,7 +169,7 @@ def _arrows(transform: Transform, fixed: Source, name: str, record: dict[str, An
     vectors = np.zeros((len(starts), 2, len(shown)))
     vectors[..., [shown.index(axis) for axis in space]] = np.stack([starts, moves], axis=1)
     look = {
-        "edge_color": "yellow",
+        "edge_color": "red",
         "edge_width": max(fixed.grid.sizes("YX")) / 400,
         "vector_style": "arrow",
     }
@@ -184,15 +184,15 @@ def _describe(result: Registered) -> list[str]:
         f"{axis.lower()} {_rounded(length)}"
         for axis, length in zip(transform.space, transform.shift, strict=True)
     )
-    found = f"Shift {shifts} {transform.unit}; angle {transform.angle:z.2f}°; "
+    found = f"Shift {shifts} {transform.unit}.\nAngle {transform.angle:z.2f}°, "
     found += f"scale {transform.scale:.3f}"
-    found += "; mirrored." if transform.is_mirrored else "."
+    found += ", mirrored." if transform.is_mirrored else "."
     if not result.reliable:
         return [result.message, WAYS_OUT, found]
     return [
         result.message,
         found,
-        f"Model {result.model}, by {result.measure}; score {result.score:.2f}.",
+        f"Score {result.score:.2f}: {result.model}, by {result.measure}.",
     ]
 
 
