@@ -37,7 +37,8 @@ def test_it_follows_view_and_settings_and_matches_run(viewer, open_panel, qtbot,
     assert corner == (2, 8, 136)
     expected = np.asarray(fovea.denoise(movie.data, strength=1.5).image)
     np.testing.assert_allclose(layer.data, expected[2:, 8:72, 136:], atol=0.005)
-    assert layer.bounding_box.visible
+    outline = viewer.layers["outline"]
+    np.testing.assert_allclose(outline.data_to_world(outline.data[0, 0]), (2, 13.75, 87.75))
     assert viewer.layers.selection == {movie}
     assert panel.images.count() == 1
 
@@ -53,7 +54,7 @@ def test_it_leaves_no_layer_behind(viewer, open_panel, qtbot, movie, ending):
         "close": lambda: viewer.window.remove_dock_widget(panel),
         "untick": lambda: panel.images.choose([]),
     }[ending]()
-    qtbot.waitUntil(lambda: "movie preview" not in viewer.layers, timeout=60_000)
+    qtbot.waitUntil(lambda: not any(map(view.is_temporary, viewer.layers)), timeout=60_000)
 
 
 def test_a_large_result_shows_its_frame_early_and_lives_on_disk(
@@ -68,7 +69,7 @@ def test_a_large_result_shows_its_frame_early_and_lives_on_disk(
         lambda event: frames_seen.append(event.value.translate[0])
     )
     (result,) = press_run(open_panel("Denoise", movie))
-    assert frames_seen == [2, 0]
+    assert frames_seen == [2, 2, 0]
     assert result.multiscale
     assert isinstance(result.data[0], zarr.Array)
     np.testing.assert_array_equal(result.data[0][:], fovea.denoise(movie.data).image)

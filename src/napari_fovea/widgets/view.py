@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import napari
 import numpy as np
-from napari.layers import Layer
+from napari.layers import Layer, Vectors
 
 from napari_fovea.core.grid import Grid
 from napari_fovea.core.units import conversion
@@ -16,6 +16,7 @@ from napari_fovea.widgets.sources import Source
 WINDOW_SIDE = 1024
 # Windows move in steps, so that a nudge of the view starts no work.
 WINDOW_STEP = 64
+OUTLINE_COLOUR = "#ffc400"
 TEMPORARY_KEY = "fovea_temporary"
 PLACEMENT = "scale", "translate", "affine"
 
@@ -68,6 +69,7 @@ class TemporaryLayers:
     def show(self, wanted: Sequence[NewLayer]) -> None:
         """Show these in place of the last ones, and reuse the layers where they can be."""
         made = [Layer.create(new.data, new.options, new.kind) for new in wanted]
+        made += map(_outline, made[:1])
         present = [layer for layer in self._layers if layer in self._viewer.layers]
         if list(map(_form, present)) == list(map(_form, made)):
             for old, new in zip(present, made, strict=True):
@@ -81,7 +83,7 @@ class TemporaryLayers:
         self._layers = made
         for layer in made:
             layer.metadata = {TEMPORARY_KEY: True}
-            self._viewer.add_layer(layer).bounding_box.update({"visible": True, "points": False})
+            self._viewer.add_layer(layer)
         self._viewer.layers.selection = selected
 
     def clear(self) -> None:
@@ -93,5 +95,23 @@ def is_temporary(layer: Layer) -> bool:
     return TEMPORARY_KEY in layer.metadata
 
 
+def _outline(layer: Layer) -> Layer:
+    """A layer of its own: napari crashes once a layer that showed its bounding box is freed."""
+    rows, columns = layer.data.shape[: layer.ndim][-2:]
+    corners = np.zeros((4, layer.ndim))
+    corners[:, -2:] = np.array([(0, 0), (0, columns), (rows, columns), (rows, 0)]) - 0.5
+    return Vectors(
+        np.stack([corners, np.roll(corners, -1, axis=0) - corners], axis=1),
+        name="outline",
+        vector_style="line",
+        edge_color=OUTLINE_COLOUR,
+        edge_width=max(rows, columns) / 200,
+        opacity=1,
+        units=layer.units,
+        axis_labels=layer.axis_labels,
+        **{name: getattr(layer, name) for name in (*PLACEMENT, "rotate", "shear")},
+    )
+
+
 def _form(layer: Layer) -> tuple[object, ...]:
-    return type(layer), layer.name, layer.ndim, layer.data.ndim, layer.dtype
+    return type(layer), layer.name, layer.ndim, layer.data.ndim, layer.data.dtype
