@@ -38,7 +38,7 @@ def test_it_follows_view_and_settings_and_matches_run(viewer, open_panel, qtbot,
     expected = np.asarray(fovea.denoise(movie.data, strength=1.5).image)
     np.testing.assert_allclose(layer.data, expected[2:, 8:72, 136:], atol=0.005)
     outline = viewer.layers["outline"]
-    np.testing.assert_allclose(outline.data_to_world(outline.data[0, 0]), (2, 13.75, 87.75))
+    np.testing.assert_allclose(outline.extent.world, layer.extent.world)
     assert viewer.layers.selection == {movie}
     assert panel.images.count() == 1
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import napari
 import numpy as np
-from napari.layers import Layer, Vectors
+from napari.layers import Image, Layer
 
 from napari_fovea.core.grid import Grid
 from napari_fovea.core.units import conversion
@@ -16,7 +16,7 @@ from napari_fovea.widgets.sources import Source
 WINDOW_SIDE = 1024
 # Windows move in steps, so that a nudge of the view starts no work.
 WINDOW_STEP = 64
-OUTLINE_COLOUR = "#ffc400"
+OUTLINE_COLOUR = 255, 196, 0, 255
 TEMPORARY_KEY = "fovea_temporary"
 PLACEMENT = "scale", "translate", "affine"
 
@@ -96,17 +96,15 @@ def is_temporary(layer: Layer) -> bool:
 
 
 def _outline(layer: Layer) -> Layer:
-    """A layer of its own: napari crashes once a layer that showed its bounding box is freed."""
-    rows, columns = layer.data.shape[: layer.ndim][-2:]
-    corners = np.zeros((4, layer.ndim))
-    corners[:, -2:] = np.array([(0, 0), (0, columns), (rows, columns), (rows, 0)]) - 0.5
-    return Vectors(
-        np.stack([corners, np.roll(corners, -1, axis=0) - corners], axis=1),
+    """A picture of a frame. Under software rendering, napari can crash once lines are freed."""
+    shape = layer.data.shape[: layer.ndim]
+    width = max(1, max(shape) // 200)
+    frame = np.full((*shape, 4), OUTLINE_COLOUR, np.uint8)
+    frame[..., width:-width, width:-width, :] = 0
+    return Image(
+        frame,
         name="outline",
-        vector_style="line",
-        edge_color=OUTLINE_COLOUR,
-        edge_width=max(rows, columns) / 200,
-        opacity=1,
+        rgb=True,
         units=layer.units,
         axis_labels=layer.axis_labels,
         **{name: getattr(layer, name) for name in (*PLACEMENT, "rotate", "shear")},
