@@ -13,6 +13,7 @@ from napari_fovea.core.grid import Index
 from napari_fovea.core.pixels import UNSCALED, Floats, Mask, Scale, fill_missing, luma
 from napari_fovea.core.sampling import sample_windows
 from napari_fovea.fusion.colour import LEAST_CHROMA, LEAST_TINT, add_chroma, through_table
+from napari_fovea.fusion.scales import Limits, are_eight_bit
 from napari_fovea.fusion.sources import Sources
 
 LEAN_SIGMA = 1.0
@@ -101,6 +102,13 @@ class Blend:
         return add_chroma(fused, colours, says, LEAST_TINT if is_tinted else LEAST_CHROMA)
 
 
+def can_keep_units(
+    sources: Sources, one_scene: bool, limits: Limits | None, is_tinted: bool
+) -> bool:
+    """Whether the sources share one scale, so that their fusion is in their own units."""
+    return limits is None and (are_eight_bit(sources.images) or (one_scene and not is_tinted))
+
+
 def without_gaps(frames: list[Floats]) -> tuple[list[Floats], Mask | None]:
     """Frames whose gaps hold the mean of the others, and where none of them has data."""
     gaps = [np.isnan(frame) for frame in frames]
@@ -109,9 +117,8 @@ def without_gaps(frames: list[Floats]) -> tuple[list[Floats], Mask | None]:
     present = np.asarray(np.sum(np.logical_not(gaps), axis=0), np.float32)
     present[present == 0] = np.nan
     (stand_in,), missing = fill_missing((np.nansum(frames, axis=0) / present)[None])
-    return [
-        np.where(gap, stand_in, frame) for gap, frame in zip(gaps, frames, strict=True)
-    ], missing
+    filled = [np.where(gap, stand_in, frame) for gap, frame in zip(gaps, frames, strict=True)]
+    return filled, missing
 
 
 def _within_range(fused: Floats, frames: list[Floats]) -> Floats:

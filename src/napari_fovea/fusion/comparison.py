@@ -10,13 +10,12 @@ from napari_fovea.core.driver import Block, Tiling
 from napari_fovea.core.image import Image, ImageLike, as_image
 from napari_fovea.core.pixels import UNSCALED, Floats, Scale, luma
 from napari_fovea.core.sampling import value_range
-from napari_fovea.fusion.blending import Pictures, without_gaps
+from napari_fovea.fusion.blending import Pictures, can_keep_units, without_gaps
 from napari_fovea.fusion.colour import Colormap, colour_tables
 from napari_fovea.fusion.likeness import is_focus_set
 from napari_fovea.fusion.scales import (
     EIGHT_BITS,
     Limits,
-    are_eight_bit,
     checked_limits,
     default_limits,
     own_scales,
@@ -52,13 +51,13 @@ class Comparison:
         fusion, given = as_image(fused, "the fusion"), gather(sources)
         together = on_one_grid([fusion, *given.images], reference=0)
         limits = checked_limits(limits, len(given))
-        units = None
-        if limits is None and (are_eight_bit(given.images) or is_focus_set(given)):
-            units = shared_scale(given.as_given)
-        scales = [units] * len(given) if units else own_scales(given.images, limits)
         tables = colour_tables(given.images, colormaps)
         if not fusion.grid.is_colour:
             tables = [None] * len(given)
+        is_tinted = any(table is not None for table in tables)
+        keeps_units = can_keep_units(given, is_focus_set(given), limits, is_tinted)
+        units = shared_scale(given.as_given) if keeps_units else None
+        scales = [units] * len(given) if units else own_scales(given.images, limits)
         scales = [_fusion_scale(fusion, units), *scales]
         return cls(Pictures(together, scales, [None, *tables], units))
 

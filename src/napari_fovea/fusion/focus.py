@@ -78,10 +78,8 @@ class Slices:
         return pixels
 
     def sharpness(self, place: int, index: Index) -> Floats:
-        pixels, scale = (
-            self.load(place, index),
-            self.scales[place] if self.keeps_units else UNSCALED,
-        )
+        pixels = self.load(place, index)
+        scale = self.scales[place] if self.keeps_units else UNSCALED
         brightness = np.empty(pixels.shape[:2], np.float32)
         exact = np.result_type(pixels.dtype, np.float32).type
         arguments = pixels, exact(scale.low), exact(1 / scale.span), brightness

@@ -132,8 +132,10 @@ def fuse(
     with stage(0, 0.03):
         one_scene = is_focus_set(sources)
     if method == "auto":
-        is_stack = (one_scene and sources.grid.space == "YX") or depth_channel is not None
-        method = "focus" if is_stack else "variational"
+        # Two stains of one structure can look alike, but are then shown in different colours.
+        in_one_colour = colormaps is None or len(set(map(str, colormaps))) == 1
+        is_stack = one_scene and in_one_colour and sources.grid.space == "YX"
+        method = "focus" if is_stack or depth_channel is not None else "variational"
     with stage(0.03, 0.15):
         if method == "focus":
             job = plans.focus_job(sources, one_scene, depth_channel, align, output_type)

@@ -16,9 +16,9 @@ from napari_fovea.core.transforms import pixel_to_world
 from napari_fovea.core.units import length_unit
 from napari_fovea.fusion import focus
 from napari_fovea.fusion.alignment import Align, Alignment
-from napari_fovea.fusion.blending import Blend, Pictures, Rule
+from napari_fovea.fusion.blending import Blend, Pictures, Rule, can_keep_units
 from napari_fovea.fusion.colour import Colormap, colour_tables
-from napari_fovea.fusion.scales import Limits, are_eight_bit, own_scales, shared_scale
+from napari_fovea.fusion.scales import Limits, own_scales, shared_scale
 from napari_fovea.fusion.sources import Sources, gather
 from napari_fovea.fusion.variational import Loss, VariationalFusion
 from napari_fovea.fusion.wavelets import WaveletFusion, WaveletSettings
@@ -46,9 +46,7 @@ def blend_job(
     """For the variational and the wavelet methods."""
     tables = colour_tables(sources.images, colormaps)
     is_tinted = any(table is not None for table in tables)
-    keeps_units = limits is None and (
-        are_eight_bit(sources.images) or (one_scene and not is_tinted)
-    )
+    keeps_units = can_keep_units(sources, one_scene, limits, is_tinted)
 
     def estimate(channel: Sources) -> Blend:
         units = shared_scale(channel.as_given) if keeps_units else None

@@ -149,28 +149,16 @@ def _step(
     for line in range(len(target)):
         flow[:] = 0
         for axis in range(len(shape)):
-            dual, slope, smooth = duals[axis, line], slopes[axis, line], smoothing[axis, line]
+            dual, weights = duals[axis, line], (edges, closeness[axis], dual_step)
+            penalty = slopes[axis, line], smoothing[axis, line]
             if axis == last:
-                following = ahead[line, 1:]
-                _ascend(
-                    dual, ahead[line], following, slope, smooth, edges, closeness[axis], dual_step
-                )
+                _ascend(dual, ahead[line], ahead[line, 1:], penalty, weights)
                 _subtract(flow[1:], dual)
             else:
                 stride = shape[last - 1] if axis < last - 1 else 1
                 position = line // stride % shape[axis]
                 if position + 1 < shape[axis]:
-                    following = ahead[line + stride]
-                    _ascend(
-                        dual,
-                        ahead[line],
-                        following,
-                        slope,
-                        smooth,
-                        edges,
-                        closeness[axis],
-                        dual_step,
-                    )
+                    _ascend(dual, ahead[line], ahead[line + stride], penalty, weights)
                 if position > 0:
                     _subtract(flow, duals[axis, line - stride])
             for place in range(len(flow)):
@@ -183,13 +171,11 @@ def _ascend(
     dual: Floats,
     here: Floats,
     following: Floats,
-    slope: Floats,
-    smoothing: Floats,
-    edges: np.float32,
-    closeness: np.float32,
-    step: float,
+    penalty: tuple[Floats, Floats],
+    weights: tuple[np.float32, np.float32, np.float32],
 ) -> None:
     """The dual step. The penalty on a difference has two kinks, at zero and at `slope`."""
+    (slope, smoothing), (edges, closeness, step) = penalty, weights
     for place in range(len(following)):
         moved = dual[place] + step * (following[place] - here[place])
         kink, smooth = step * slope[place], closeness * smoothing[place]

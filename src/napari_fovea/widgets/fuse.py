@@ -146,6 +146,8 @@ def _look(result: Image, on: Source, keeps_units: bool) -> dict[str, Any]:
 
 def _preview_layer(on: Source, part: Image) -> NewLayer:
     """float32 may or may not be in the source's units, so it is shown over its own range."""
+    if "C" not in on.image.axes:  # Of stacks that are channels, the first is shown.
+        part = part.select({"C": 0})
     look = {"colormap": on.look["colormap"]} if part.dtype == np.float32 else _look(part, on, True)
     return image_layer(part, on, "fused preview", {}, **look)
 
@@ -178,6 +180,8 @@ def _mapped(image: Image, change: Callable[[Any], Any]) -> Image:
 
 def _summary(result: Fused, was_auto: bool) -> str:
     lines = [CHOSEN_BECAUSE[result.method] if was_auto else f"Fused by {result.method}."]
+    if was_auto and result.image.grid.space == "ZYX":
+        lines = ["These are volumes, so Fuse chose variational. For focus stacks, choose focus."]
     if result.aligned:
         lines.append("The slices were out of line, and were aligned first.")
     if result.for_viewing:

@@ -68,14 +68,20 @@ class FusionQualityPanel(Panel):
         selected = self.originals.layers
         fusions = [layer for layer in selected if _fused_from(layer)] or selected[1:][-1:]
         named = _fused_from(fusions[0]) if fusions else []
-        others = [layer for layer in selected if layer not in fusions]
+        others = [layer for layer in selected if layer not in fusions and not _is_map(layer)]
         self.originals.choose(others or [one for one in self.viewer.layers if one.name in named])
         self.fusions.choose(fusions)
 
 
+def _is_map(layer: Layer) -> bool:
+    """A depth map, say, which is neither a source nor a fusion."""
+    return "part" in provenance.record_of(layer.metadata)
+
+
 def _fused_from(layer: Layer) -> list[str]:
     steps = provenance.steps_of(layer.metadata)
-    return list(steps[-1]["inputs"]) if steps and steps[-1]["operation"] == "fuse" else []
+    is_fusion = steps and steps[-1]["operation"] == "fuse" and not _is_map(layer)
+    return list(steps[-1]["inputs"]) if is_fusion else []
 
 
 def _compare(fusions: list[Source], originals: list[Source], add_maps: bool) -> Outcome:
