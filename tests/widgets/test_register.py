@@ -110,3 +110,13 @@ def test_the_transform_saves_and_exports(open_panel, press_run, layers, tmp_path
     loaded = fovea.load_transform(tmp_path / "transform.json")
     np.testing.assert_array_equal(loaded.apply(MOVING), result.data)
     assert "AffineTransform" in (tmp_path / "transform.tfm").read_text()
+
+
+@pytest.mark.parametrize("resample", [True, False])
+def test_other_channels_move_along(viewer, open_panel, press_run, layers, resample):
+    panel = open_panel("Register", *layers, viewer.add_image(MOVING.copy(), colormap="green"))
+    panel.settings["resample"].value = resample
+    result, companion = press_run(panel)
+    np.testing.assert_array_equal(companion.data, result.data)
+    np.testing.assert_allclose(companion.extent.world, result.extent.world)
+    assert companion.colormap.name == "green"

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
+from math import sqrt
 
 import numpy as np
 from scipy import fft
@@ -47,7 +48,7 @@ class Trial:
 
     @property
     def evidence(self) -> float:
-        return self.agreement * self.pixels**0.5
+        return self.agreement * sqrt(self.pixels)
 
     @property
     def is_plain(self) -> bool:
@@ -80,7 +81,7 @@ class Judge:
     def evidence(self, pose: Linear) -> float:
         """The agreement on a scale on which chance does not depend on the overlap."""
         agreement, pixels = self.agreement(pose)
-        return float(agreement * pixels**0.5)
+        return agreement * sqrt(pixels)
 
     def are_distinct(self, first: Linear, second: Linear) -> bool:
         return distance(first, second, self.fixed.corners) > 1.5 * self.reach
@@ -98,9 +99,9 @@ class Judge:
             return Verdict.UNRELATED
         # Stripes can slide, and a disc can turn, with no loss.
         move = best.fit.loosest_move(self.reach)
-        beside = np.mean([self.evidence(best.pose @ way) for way in (move, move.inverse())])
+        beside = sum(self.evidence(best.pose @ way) for way in (move, move.inverse())) / 2
         others = max([beside, *(rival.evidence for rival in rivals)])
-        runner_up = max(repeat, float(others) / best.evidence)
+        runner_up = max(repeat, others / best.evidence)
         is_ahead = runner_up < TIE or (runner_up < NEAR_TIE and (1 - runner_up) * prominence > LEAD)
         if not is_ahead:
             return Verdict.AMBIGUOUS

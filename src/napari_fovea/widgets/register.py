@@ -11,12 +11,12 @@ from qtpy.QtWidgets import QPushButton, QWidget
 from superqt import QCollapsible
 
 from napari_fovea.core.errors import InputError
-from napari_fovea.core.progress import stage
+from napari_fovea.core.progress import stage, staged_map
 from napari_fovea.core.transforms import Doubles
-from napari_fovea.registration import Comparison, Registered, Transform, register
+from napari_fovea.registration import Comparison, Registered, Transform, apply_transform, register
 from napari_fovea.widgets.job import Work
 from napari_fovea.widgets.panel import Panel
-from napari_fovea.widgets.pickers import LayerPicker
+from napari_fovea.widgets.pickers import LayerPicker, LayersPicker, Picker
 from napari_fovea.widgets.results import NewLayer, Outcome, drawing_layer, image_layer, made_by
 from napari_fovea.widgets.settings import form_layout
 from napari_fovea.widgets.sources import Source, drawn_at
@@ -48,7 +48,10 @@ class RegisterPanel(Panel):
             (Points,),
             unset="None",
         )
-        aids = [self.mask, self.fixed_points, self.moving_points]
+        self.companions = LayersPicker(
+            "Also move", "Other channels of the moving image. They are not compared."
+        )
+        aids: list[Picker] = [self.mask, self.fixed_points, self.moving_points, self.companions]
         super().__init__(napari_viewer, register, [self.fixed, self.moving, *aids])
         self.swap_button = QPushButton("Swap fixed and moving")
         self.swap_button.clicked.connect(self.swap)
@@ -93,13 +96,14 @@ class RegisterPanel(Panel):
         if layer.multiscale:  # A result that shares the pixels shares their pyramid.
             moving = replace(moving, image=moving.image.changed(levels=list(layer.data)[1:]))
         extras = _Extras(self.add_overlay.value, self.add_checkerboard.value, self.add_field.value)
-        return partial(_register, fixed, moving, settings, extras)
+        companions = self.sources(self.companions) if self.companions.layers else []
+        return partial(_register, fixed, moving, companions, settings, extras)
 
     def show_outcome(self, outcome: Outcome, layers: list[Layer]) -> None:
         self.save_buttons.offer(outcome.detail)
 
-    def _fold_away(self, aids: list[LayerPicker]) -> None:
-        self.aids, folded = QCollapsible("Mask and paired points"), QWidget()
+    def _fold_away(self, aids: list[Picker]) -> None:
+        self.aids, folded = QCollapsible("Mask, points and channels"), QWidget()
         form = form_layout(folded)
         for picker in aids:
             label = self.inputs.labelForField(picker)
@@ -124,40 +128,49 @@ def _in_world_of(source: Source, points: Points) -> Doubles:
     return world[:, [axes.index(axis) for axis in space]]
 
 
-def _register(fixed: Source, moving: Source, settings: dict[str, Any], extras: _Extras) -> Outcome:
+def _register(
+    fixed: Source,
+    moving: Source,
+    companions: list[Source],
+    settings: dict[str, Any],
+    extras: _Extras,
+) -> Outcome:
     mask = {"mask": settings["mask"].image} if "mask" in settings else {}
-    with stage(0, 0.95):
+    with stage(0, 0.9):
         result = register(fixed.image, moving.image, **(settings | mask))
     record, transform = made_by(register, [fixed, moving], settings), result.transform
-    name = f"{moving.name} registered" if result.reliable else f"{moving.name} NOT aligned"
-    main = image_layer(result.image, fixed, name, record, **moving.look)
-    layers = [carrying(main, transform, fixed, moving)]
-    if extras.overlay or extras.checkerboard:
-        compared = Comparison(
-            fixed.image, moving.image, transform, settings["time"], settings["channel"]
+    outcome = "registered" if result.reliable else "NOT aligned"
+    main = image_layer(result.image, fixed, f"{moving.name} {outcome}", record, **moving.look)
+    shares_pixels = result.image.data is moving.image.data
+
+    def follow(source: Source) -> NewLayer:
+        how = {name: settings[name] for name in ("interpolation", "fill", "output_type")}
+        step = made_by(
+            apply_transform, [source], how | {"transform": replace(moving, record=record)}
         )
-        pictures = {"overlay": extras.overlay and compared.overlay()}
-        pictures["checkerboard"] = extras.checkerboard and compared.checkerboard()
-        layers += [
-            image_layer(
-                picture,
-                fixed,
-                f"{moving.name} {part}",
-                record | {"part": part},
-                contrast_limits=(0, 255),
-            )
-            for part, picture in pictures.items()
-            if picture
-        ]
+        if shares_pixels and (image := transform.place(source.image)):
+            step["part"] = "placed"
+        else:
+            image = transform.apply(source.image, **how)
+        return image_layer(image, fixed, f"{source.name} {outcome}", step, **source.look)
+
+    with stage(0.9, 1):
+        layers = [carrying(main, transform, fixed, moving), *staged_map(follow, companions)]
+    if extras.overlay or extras.checkerboard:
+        frame = settings["time"], settings["channel"]
+        compared = Comparison(fixed.image, moving.image, transform, *frame)
+        for part, draw, is_wanted in (
+            ("overlay", compared.overlay, extras.overlay),
+            ("checkerboard", compared.checkerboard, extras.checkerboard),
+        ):
+            if is_wanted:
+                name, own = f"{moving.name} {part}", record | {"part": part}
+                layers.append(image_layer(draw(), fixed, name, own, contrast_limits=(0, 255)))
     if extras.field and not transform.is_linear:
         layers.append(_arrows(transform, fixed, f"{moving.name} deformation", record))
-    was_resampled = result.image.data is not moving.image.data and not settings.get(
-        "resample", True
-    )
-    lines = [
-        *_describe(result),
-        *["The turn leaves the slices' plane, so it was resampled."] * was_resampled,
-    ]
+    lines = _describe(result)
+    if not shares_pixels and not settings.get("resample", True):
+        lines.append("The turn leaves the plane of the slices, so the image was resampled.")
     return Outcome(layers, "\n".join(lines), not result.reliable, transform)
 
 
