@@ -131,9 +131,8 @@ def main():
         f"Found within {FOUND_WITHIN:g} px at the corners\n{found.unstack().loc[list(METHODS)]}\n"
     )
     print(f"Median error, px\n{by_case.median().unstack().loc[list(METHODS)].round(3)}\n")
-    print(
-        f"CPU time over that of NCC at every pose\n{(times / times['NCC at every pose']).round(2)}"
-    )
+    shares = (times / times["NCC at every pose"]).round(2)
+    print(f"CPU time over that of NCC at every pose\n{shares.to_string()}")
 
 
 if __name__ == "__main__":

@@ -32,13 +32,15 @@ def fourier_mellin(
     # A larger image has a smaller spectrum.
     low, high = np.rint(np.log(scales) / LOG_STEP).astype(int)
     steps = np.arange(low, high + 1)
-    surface = surface[:, -steps]
-    is_peak = surface == ndi.maximum_filter(surface, 5, mode=("wrap", "nearest"))
-    peaks = np.argwhere(is_peak)[np.argsort(-surface[is_peak], kind="stable")[:count]]
-    return [
-        (180 * angle / ANGLES, float(np.clip(np.exp(steps[step] * LOG_STEP), *scales)))
-        for angle, step in peaks
-    ]
+    allowed = surface[:, -steps]
+    is_peak = allowed == ndi.maximum_filter(allowed, 5, mode=("wrap", "nearest"))
+    proposals = []
+    for angle, place in np.argwhere(is_peak)[np.argsort(-allowed[is_peak], kind="stable")[:count]]:
+        step, near = steps[place], np.arange(-1, 2)
+        degrees = 180 / ANGLES * (angle + _summit(surface[(angle + near) % ANGLES, -step]))
+        scale = np.exp(LOG_STEP * (step + _summit(surface[angle, -step - near])))
+        proposals.append((float(degrees), float(np.clip(scale, *scales))))
+    return proposals
 
 
 def log_polar_spectrum(pyramid: Pyramid, spacing: float) -> Floats:
@@ -52,6 +54,14 @@ def log_polar_spectrum(pyramid: Pyramid, spacing: float) -> Floats:
     polar = warp(magnitudes, Linear.of(np.zeros((2, 2))), (ANGLES, RADII), offsets=_polar_places())
     polar = np.sqrt(polar / (polar.mean(axis=0) + 1e-12))
     return np.asarray(polar - polar.mean(axis=0))
+
+
+def _summit(heights: Floats) -> float:
+    """How far from the middle of three heights the parabola through them peaks."""
+    before, middle, after = heights
+    return float(
+        np.clip((after - before) / max(4 * middle - 2 * (before + after), 1e-12), -0.5, 0.5)
+    )
 
 
 @cache
