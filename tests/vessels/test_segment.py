@@ -15,7 +15,7 @@ VESSELS = bed()
 PICTURE = fluorescence(VESSELS)
 
 
-@pytest.fixture(params=["phase"])
+@pytest.fixture(params=["phase", "network"])
 def method(request):
     return request.param
 

@@ -61,3 +61,15 @@ def test_the_slider_redraws_the_last_mask_and_keeps_brush_strokes(
     assert np.array_equal(earlier.data, first)
     viewer.layers.remove(mask)
     assert panel.slider.native.isHidden()
+
+
+def test_the_preview_shows_runs_mask_and_leaves_no_layer(viewer, open_panel, qtbot):
+    source = viewer.add_image(PICTURE)
+    panel = open_panel("Segment Vessels", source)
+    panel.preview.switch.value = True
+    qtbot.waitUntil(lambda: "is a preview" in panel.message.text(), timeout=600_000)
+    assert np.array_equal(
+        viewer.layers[f"{source.name} preview"].data, segment_vessels(PICTURE).mask
+    )
+    panel.preview.switch.value = False
+    assert list(viewer.layers) == [source]

@@ -3,16 +3,25 @@
 from pathlib import Path
 
 import numpy as np
+from scipy import ndimage as ndi
 from scipy.special import expit
+from skimage.morphology import disk
 
 from napari_fovea.core.inference import load_network
 from napari_fovea.core.pixels import Floats, Mask
 from napari_fovea.core.progress import staged_map
 from napari_fovea.vessels import contrast
+from napari_fovea.vessels.resampling import resize, zoomed
 from napari_fovea.vessels.scene import Kind, Scene
 
 # The coarsest level's stride: the sides of what a network sees are multiples of it.
 STRIDE = 16
+COARSE_ZOOM = 1 / 3
+NARROWEST_COARSE = disk(3)
+# In logits. A dense bed of capillaries can look like one wide vessel from afar.
+COARSE_DOUBT = 1.0
+# Its training labels were widened. This gave the best Dice plus centreline Dice on held-aside eyes.
+FUNDUS_DOUBT = 0.5
 
 
 def model_path(kind: Kind) -> Path:
@@ -23,21 +32,37 @@ def network_vesselness(slices: Floats, field: Mask, scene: Scene) -> Floats:
     """Each pixel's chance of being vessel, for (Z, Y, X) bright vessels at the working size."""
     offsets = np.array(contrast.neighbour_offsets(scene.z_step) if scene.kind == "volume" else [0])
 
-    def one_slice(level: int) -> Floats:
+    def logits_of(level: int) -> Floats:
         if scene.kind == "fundus":
             sigma = contrast.RETINA_SURROUNDINGS
-            seen = contrast.local_contrast(-slices[level], field[level], sigma, scene.typical)[None]
-        else:
-            around = slices.take(level + offsets, axis=0, mode="clip")
-            seen = contrast.fluorescence_contrast(around, field[level], scene.typical)
-        return _predict(scene.kind, seen)
+            seen = contrast.local_contrast(-slices[level], field[level], sigma, scene.typical)
+            return _logits("fundus", seen[None]) - FUNDUS_DOUBT
+        around = slices.take(level + offsets, axis=0, mode="clip")
+        fine = _fluorescence_logits(around, field[level], scene)
+        return np.maximum(fine, _wide_vessel_logits(around, field[level], scene))
 
-    return np.stack(staged_map(one_slice, range(len(slices))))
+    return np.asarray(expit(np.stack(staged_map(logits_of, range(len(slices))))))
 
 
-def _predict(kind: Kind, planes: Floats) -> Floats:
+def _fluorescence_logits(planes: Floats, field: Mask, scene: Scene) -> Floats:
+    """A volume takes the mean of two networks: one has seen real vessels, and one depth."""
+    seen = contrast.fluorescence_contrast(planes, field, scene.typical)
+    flat = _logits("microscopy", seen[:2])
+    return (flat + _logits("volume", seen)) / 2 if scene.kind == "volume" else flat
+
+
+def _wide_vessel_logits(planes: Floats, field: Mask, scene: Scene) -> Floats:
+    """From a smaller copy, for vessels so wide that their middle looks like background."""
+    shape = zoomed(field.shape, COARSE_ZOOM)
+    inside = resize(field.astype(np.float32), shape) > 0.5
+    logits = _fluorescence_logits(resize(planes, (len(planes), *shape)), inside, scene)
+    # The coarse walls are too rough to trust, so they are drawn in, and narrow vessels vanish.
+    wide = ndi.grey_erosion(ndi.grey_opening(logits, footprint=NARROWEST_COARSE), footprint=disk(1))
+    return resize(wide - COARSE_DOUBT, field.shape)
+
+
+def _logits(kind: Kind, planes: Floats) -> Floats:
     _, rows, columns = planes.shape
     padded = np.pad(planes, ((0, 0), (0, -rows % STRIDE), (0, -columns % STRIDE)), "symmetric")
     (logits,) = load_network(model_path(kind))({"contrast": padded[None]}, ["logits"])
-    chances: Floats = expit(logits[0, 0, :rows, :columns])
-    return chances
+    return logits[0, 0, :rows, :columns]

@@ -12,7 +12,7 @@ from napari_fovea.core.pixels import Floats, Mask, Scale, fill_missing, load, re
 from napari_fovea.core.progress import checkpoint
 from napari_fovea.core.sampling import spread, unit_scale
 from napari_fovea.core.transforms import pixel_to_world
-from napari_fovea.core.units import length_unit
+from napari_fovea.core.units import is_calibrated, length_unit
 from napari_fovea.vessels import contrast, lines
 from napari_fovea.vessels.field import Field, find_field, shrunk, unpadded
 from napari_fovea.vessels.resampling import resize
@@ -32,6 +32,8 @@ WORKING_WIDTH = 6.0
 WIDTHS_PER_FIELD = 110
 # The microscopy networks take vessels up to this width as they are.
 WIDEST_UNSHRUNK = 9.0
+# Wider ones are shrunk only this share of the way, which spares the few that are finer.
+SHRINK_SHARE = 0.5
 # In working pixels. The rim of the field is neither vessel nor background.
 RIM = 3.0
 
@@ -129,7 +131,7 @@ def estimate_scene(
         vessels = vessels or ("dark" if could_be_dark and lines.are_dark(evidence) else "bright")
         width = lines.finest_width(evidence if vessels == "bright" else -evidence)
         if is_width_open and width > WIDEST_UNSHRUNK:
-            scene = _zoomed(replace(scene, vessel_width=width), grid)
+            scene = _zoomed(replace(scene, vessel_width=width * SHRINK_SHARE), grid)
             samples = sample_planes(scene, channel)
     is_fundus = scene.kind == "fundus"
     sigma = contrast.RETINA_SURROUNDINGS if is_fundus else contrast.MICROSCOPY_SURROUNDINGS
@@ -202,6 +204,8 @@ def _zoomed(scene: Scene, grid: Grid) -> Scene:
     steps = pixel_to_world(grid, "ZYX", length_unit(grid)).matrix[:-1, :-1]
     depth, height, width = np.linalg.norm(steps, axis=0).tolist()
     pixel = max(height, width) * scene.vessel_width / WORKING_WIDTH
+    # Without a spacing the slices may lie far apart, so none are merged.
+    depth = depth if is_calibrated(grid) else pixel
     z_step = max(depth / pixel, 1)
     through = depth / pixel / z_step if scene.kind == "volume" else 1
     return replace(scene, zoom=(through, height / pixel, width / pixel), z_step=z_step)

@@ -84,7 +84,7 @@ def segment_vessels(
     flat = driver.Tiling("YX", TILE_SIDE[1:], TILE_HALO[1:])
     delivery.require_room(source.grid, flat, OUTPUTS, [source])
     work = _Work(
-        source, "network" if method == "network" else "phase", sensitivity, literal, mask_field
+        source, "phase" if method == "phase" else "network", sensitivity, literal, mask_field
     )
     size_up = partial(
         estimate_scene,
@@ -106,10 +106,14 @@ def segment_vessels(
 
 @dataclass(frozen=True)
 class _Estimate:
-    """A channel's scene and, for phase congruency, the boundaries of its three classes."""
+    """A channel's scene and, for phase congruency, the boundaries of its three classes.
+
+    Where the sample was all of a small image, its line `strength` is kept, to save the time.
+    """
 
     scene: Scene
     boundaries: tuple[float, float] | None = None
+    strength: Floats | None = None
 
 
 @dataclass(frozen=True)
@@ -128,9 +132,15 @@ class _Work:
         if self.method == "network":
             return _Estimate(scene)
         planes = sample_planes(scene, channel)
-        strengths = [self._strength(plane, field, scene)[field] for plane, field in planes]
-        faint, clear = class_boundaries(np.concatenate(strengths))
-        return _Estimate(scene, (max(faint, LEAST_FAINT), max(clear, LEAST_CLEAR)))
+        strengths = [self._strength(plane, field, scene) for plane, field in planes]
+        within = [strength[field] for strength, (_, field) in zip(strengths, planes, strict=True)]
+        faint, clear = class_boundaries(np.concatenate(within))
+        sampled = scene.sample_window(channel.grid).values()
+        is_whole = len(planes) == 1 and tuple(
+            at.stop - at.start for at in sampled
+        ) == channel.grid.sizes("YX")
+        boundaries = max(faint, LEAST_FAINT), max(clear, LEAST_CLEAR)
+        return _Estimate(scene, boundaries, strengths[0][None] if is_whole else None)
 
     def apply(self, estimate: _Estimate, block: driver.Block) -> list[NDArray[Any]]:
         scene = estimate.scene
@@ -143,6 +153,8 @@ class _Work:
         slices, inside = scene.working(values, field.reshape(shape))
         if estimate.boundaries is None:
             found = network_vesselness(slices, inside, scene)
+        elif estimate.strength is not None and estimate.strength.shape == slices.shape:
+            found = as_vesselness(estimate.strength, *estimate.boundaries)
         else:
             pairs = list(zip(slices, inside, strict=True))
             strength = np.stack(staged_map(lambda pair: self._strength(*pair, scene), pairs))

@@ -188,4 +188,6 @@ def _describe(measured: VesselMeasurements, flags: list[str], space: str) -> str
     extent = f"{frames} frames" if frames > 1 else f"{len(space)}D"
     counts = f"{len(measured.segments):,} segments and {len(measured.junctions):,} junctions"
     where = f" in {len(flags)} of {frames} frames" if frames > 1 else ""
-    return (f"Flagged{where} ({flags[0]}).\n" if flags else "") + f"{counts} in {extent}."
+    warning = [f"Flagged{where} ({flags[0]})."] if flags else []
+    is_measured = measured.summaries["segments"].notna().any()
+    return "\n".join(warning + [f"{counts} in {extent}."] * bool(is_measured))
