@@ -271,6 +271,12 @@ def test_storage_and_missing_pixels_do_not_change_the_answer(store):
     assert np.isnan(result.image).mean() < 0.06
 
 
+def test_hot_pixels_do_not_hold_the_images():
+    fixed, moving = views(truth := pose(SHAPE, shift=(3.3, 5)))
+    fixed[::40, ::50] = moving[::40, ::50] = 1e6
+    assert miss(register(fixed, moving).transform, truth, SHAPE) < 0.1
+
+
 def test_a_large_image_is_registered_from_a_bounded_copy(monkeypatch):
     monkeypatch.setattr(frames.shrink_factors, "__defaults__", (5000,))
     monkeypatch.setitem(frames.READ_SIDES, 2, 50)

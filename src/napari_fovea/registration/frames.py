@@ -22,6 +22,8 @@ WORKING_PIXELS = 1 << 23
 WORKING_BYTES = 32
 READ_SIDES = {2: 2048, 3: 160}
 CONTRAST_SAMPLE = 1 << 13
+# No pixel counts for more than this many times the usual range, or its highest neighbour.
+SPIKE = 4.0
 SHORTEST_HALVED = 8
 SHORTEST_TRIMMED = 32
 SHADING_SIGMA = 2.5
@@ -163,7 +165,19 @@ def normalised(values: Floats) -> Floats:
     low, high = sample[tail], sample[-1 - tail]
     if low == high:
         low, high = np.nanmin(values), np.nanmax(values)
-    return Scale.between(low, high).normalise(values)
+    return _without_spikes(Scale.between(low, high).normalise(values))
+
+
+def _without_spikes(values: Floats) -> Floats:
+    """Cap lone pixels far out of range, in place: each would outweigh the picture around it."""
+    if not (is_extreme := np.abs(values) > SPIKE).any():
+        return values
+    places = np.argwhere(is_extreme)
+    steps = np.concatenate([way * np.eye(values.ndim, dtype=int)[-2:] for way in (1, -1)])
+    beside = (places + steps[:, None]) % values.shape
+    around = np.fmax.reduce(np.abs(values[*np.moveaxis(beside, -1, 0)]), axis=0, initial=1)
+    values[is_extreme] = values[is_extreme].clip(-SPIKE * around, SPIKE * around)
+    return values
 
 
 def one_frame(image: Image, time: int, channel: int | None) -> Image:
