@@ -1,5 +1,6 @@
 """The grey working copies that are compared: one frame of an image, and its pyramid."""
 
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
@@ -26,7 +27,7 @@ CONTRAST_SAMPLE = 1 << 13
 SPIKE = 4.0
 SHORTEST_HALVED = 8
 SHORTEST_TRIMMED = 32
-SHADING_SIGMA = 2.5
+LIGHT_BLUR, SHADING_SIGMA = 0.6, 2.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,6 +105,13 @@ class Pyramid:
                 break
             frame = Frame(smaller, frame.to_world @ Linear.of(np.diag(steps)))
         self._spacings = np.log([level.spacing for level in self.levels])
+
+    def sharpened(self) -> "Pyramid":
+        """With less blur on the finest level: a shorter reach, but a more exact fit."""
+        sharp, frame = copy(self), self.frame
+        values = blurred(frame.values, LIGHT_BLUR * np.minimum(frame.spacing / frame.spacings, 1))
+        sharp.levels = [Frame(_trimmed(values), frame.to_world), *self.levels[1:]]
+        return sharp
 
     def at(self, spacing: float) -> Frame:
         """The level whose pixel size is nearest to `spacing`."""

@@ -25,18 +25,20 @@ WHOLE_PIXEL = 0.02
 def settle(pair: Pair, trial: Trial, is_ambiguous: bool) -> tuple[Fit, Measure]:
     """The finest fit. Across modalities two measures compete, and the edges decide."""
     rough = trial.fit
-
-    def refined(pose: Linear, model: LinearModel, measure: Measure) -> tuple[Fit, Measure]:
-        return refine(pair, pose, model, measure, rough.fitter.fixed.spacing), measure
-
+    coarsest = rough.fitter.fixed.spacing
     if trial.is_plain and not is_ambiguous and _are_as_sharp(pair, rough):
-        return refined(rough.pose, rough.fitter.model, SAME_CONTRAST)
+        if pair.ndim == 2:
+            pair = Pair(pair.fixed.sharpened(), pair.moving.sharpened())
+        return refine(pair, rough.pose, rough.fitter.model, SAME_CONTRAST, coarsest), SAME_CONTRAST
     judge, is_alike = Judge(pair, REFEREE_SIDES[pair.ndim]), rough.pulls.is_same_contrast
     measures = [SAME_CONTRAST] if is_alike else [ANY_CONTRAST, MUTUAL_INFORMATION]
 
     def best_of(poses: list[Linear], model: LinearModel) -> tuple[Fit, Measure]:
-        tasks = list(product(poses, measures))
-        fits = staged_map(lambda task: refined(task[0], model, task[1]), tasks)
+        def refined(task: tuple[Linear, Measure]) -> tuple[Fit, Measure]:
+            pose, measure = task
+            return refine(pair, pose, model, measure, coarsest), measure
+
+        fits = staged_map(refined, list(product(poses, measures)))
         return max(fits, key=lambda fitted: judge.evidence(fitted[0].pose))
 
     with stage(0, 0.8):
