@@ -26,10 +26,10 @@ def test_every_setting_changes_the_result(viewer, open_panel, press_run):
         "sensitivity": 0.7,
         "vessel_width": "4",
         "method": "phase",
+        "vessels": "bright",
         "literal": True,
         "mask_field": False,
         "kind": "microscopy",
-        "vessels": "bright",
     }
     assert set(changes) >= set(panel.settings.values())
     (before,) = press_run(panel)

@@ -40,7 +40,7 @@ def are_dark(evidence: NDArray[np.float64]) -> bool:
 
 def lies_on_black(plane: Floats, field: Mask) -> bool:
     """Whether next to nothing is darker than the background, so that no vessel can be."""
-    values = plane[::3, ::3][field[::3, ::3]]
+    values = gaussian(plane, SIGMA)[::3, ::3][field[::3, ::3]]
     darkest, middle, brightest = np.percentile(values, (0.2, 50, 99)) if values.size else (0, 0, 0)
     return bool(middle - darkest < LEAST_ROOM_BELOW * (brightest - middle))
 

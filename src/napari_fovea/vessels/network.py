@@ -20,6 +20,10 @@ COARSE_ZOOM = 1 / 3
 NARROWEST_COARSE = disk(3)
 # In logits. A dense bed of capillaries can look like one wide vessel from afar.
 COARSE_DOUBT = 1.0
+# An upright vessel must also stand this many usual deviations above its slice.
+LEAST_UPRIGHT_CONTRAST, UPRIGHT_GAIN = 1.0, 4.0
+# Its height and width in coarse pixels: taller than a cell body.
+SMALLEST_UPRIGHT = (11, 3)
 # Its training labels were widened. This gave the best Dice plus centreline Dice on held-aside eyes.
 FUNDUS_DOUBT = 0.5
 
@@ -41,7 +45,32 @@ def network_vesselness(slices: Floats, field: Mask, scene: Scene) -> Floats:
         fine = _fluorescence_logits(around, field[level], scene)
         return np.maximum(fine, _wide_vessel_logits(around, field[level], scene))
 
-    return np.asarray(expit(np.stack(staged_map(logits_of, range(len(slices))))))
+    logits = np.stack(staged_map(logits_of, range(len(slices))))
+    if scene.kind == "volume" and len(slices) * scene.z_step * COARSE_ZOOM >= STRIDE:
+        np.maximum(logits, _upright_vessel_logits(slices, scene), out=logits)
+    return np.asarray(expit(logits))
+
+
+def _upright_vessel_logits(slices: Floats, scene: Scene) -> Floats:
+    """From the sides, for wide vessels that run along Z and look like cells in every slice."""
+    depth, sides = round(len(slices) * scene.z_step * COARSE_ZOOM), slices.shape[1:]
+    coarse = resize(slices, (depth, *zoomed(sides, COARSE_ZOOM)))
+    # Slice by slice, which cancels both fading and any bright layer.
+    sigma, everywhere = contrast.MICROSCOPY_SURROUNDINGS, np.ones(coarse.shape[1:], bool)
+    even = np.stack(
+        [contrast.local_contrast(at, everywhere, sigma, scene.typical) for at in coarse]
+    )
+    linear = np.sinh(even)
+
+    def from_side(plane: Floats) -> Floats:
+        field = np.ones(plane.shape, bool)
+        logits = _logits("microscopy", contrast.fluorescence_contrast(plane[None], field, 1.0))
+        return np.asarray(ndi.grey_opening(logits, size=SMALLEST_UPRIGHT))
+
+    front = np.stack([from_side(plane) for plane in linear.transpose(1, 0, 2)], axis=1)
+    side = np.stack([from_side(plane) for plane in linear.transpose(2, 0, 1)], axis=2)
+    both = np.minimum(np.minimum(front, side), UPRIGHT_GAIN * (linear - LEAST_UPRIGHT_CONTRAST))
+    return resize(np.asarray(both - COARSE_DOUBT, np.float32), slices.shape)
 
 
 def _fluorescence_logits(planes: Floats, field: Mask, scene: Scene) -> Floats:

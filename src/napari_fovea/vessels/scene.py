@@ -126,8 +126,9 @@ def estimate_scene(
     is_width_open = scene.kind != "fundus" and not vessel_width
     if is_width_open or not vessels:
         evidence = np.mean([lines.line_evidence(*sample) for sample in samples], axis=0)
-        # The gaps between bright cells are dark lines too.
-        could_be_dark = bool(field) or not all(lines.lies_on_black(*sample) for sample in samples)
+        # The gaps between bright cells, or vessels seen end on, are dark lines too.
+        on_black = sum(lines.lies_on_black(*sample) for sample in samples)
+        could_be_dark = bool(field) or 2 * on_black < len(samples)
         vessels = vessels or ("dark" if could_be_dark and lines.are_dark(evidence) else "bright")
         width = lines.finest_width(evidence if vessels == "bright" else -evidence)
         if is_width_open and width > WIDEST_UNSHRUNK:

@@ -139,6 +139,7 @@ class _Work:
         is_whole = len(planes) == 1 and tuple(
             at.stop - at.start for at in sampled
         ) == channel.grid.sizes("YX")
+        is_whole &= self.mask_field  # Samples always leave out a blank margin.
         boundaries = max(faint, LEAST_FAINT), max(clear, LEAST_CLEAR)
         return _Estimate(scene, boundaries, strengths[0][None] if is_whole else None)
 

@@ -19,6 +19,8 @@ Row = dict[str, object]
 
 WORKING_BYTES = 24
 LARGEST_PINHOLE = 4
+# Beyond this a segment is a loop, whose ratio would swamp every mean.
+MOST_TORTUOUS = 10
 # Box sides for the fractal dimension, as shares of the centrelines' extent.
 BOX_SHARES = 0.5 ** np.arange(2, 7.5, 0.5)
 SMALLEST_BOX = 2.0
@@ -119,7 +121,7 @@ def _segment_row(
     row: Row = {
         "length": length,
         "diameter": line.diameter * to_world.scale,
-        "tortuosity": max(length / chord, 1.0) if chord > 1e-6 * length else np.nan,
+        "tortuosity": max(length / chord, 1.0) if length < MOST_TORTUOUS * chord else np.nan,
     }
     for end, node, ending, point in zip(
         ("start", "end"), line.nodes, line.endings, points[[0, -1]], strict=True
