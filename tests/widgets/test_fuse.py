@@ -102,11 +102,7 @@ def test_sources_that_do_not_overlap_get_a_sentence(viewer, open_panel, press_ru
 @pytest.mark.parametrize(
     ("images", "method"), [([STACK], "auto"), ([CT, MR], "auto"), ([STACK, STACK[::-1]], "focus")]
 )
-def test_the_preview_shows_what_run_gives(
-    viewer, fuse_panel, press_run, qtbot, monkeypatch, images, method
-):
-    # Mesa's software renderer can crash at the next draw once a removed layer's shader is freed.
-    monkeypatch.setattr("vispy.gloo.glir.GlirProgram.delete", lambda _: None)
+def test_the_preview_shows_what_run_gives(viewer, fuse_panel, press_run, qtbot, images, method):
     panel = fuse_panel(*images)
     panel.settings["method"].value, panel.preview.switch.value = method, True
     qtbot.waitUntil(lambda: "Updating" not in (panel.message.text() or "Updating"), timeout=600_000)

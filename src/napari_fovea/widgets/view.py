@@ -11,6 +11,7 @@ from napari_fovea.core.grid import Grid
 from napari_fovea.core.units import conversion
 from napari_fovea.widgets.geometry import unit_name
 from napari_fovea.widgets.results import NewLayer
+from napari_fovea.widgets.software_rendering import spare_shader_programs
 from napari_fovea.widgets.sources import Source
 
 WINDOW_SIDE = 1024
@@ -63,6 +64,7 @@ class TemporaryLayers:
     """Outlined layers that take no part in the selection and are never offered as inputs."""
 
     def __init__(self, viewer: napari.Viewer) -> None:
+        spare_shader_programs()
         self._viewer = viewer
         self._layers: list[Layer] = []
 
@@ -96,7 +98,7 @@ def is_temporary(layer: Layer) -> bool:
 
 
 def _outline(layer: Layer) -> Layer:
-    """A picture of a frame. Under software rendering, napari can crash once lines are freed."""
+    """A frame around `layer`."""
     shape = layer.data.shape[: layer.ndim]
     width = max(1, max(shape) // 200)
     frame = np.full((*shape, 4), OUTLINE_COLOUR, np.uint8)
