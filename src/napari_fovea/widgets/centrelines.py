@@ -18,6 +18,8 @@ from napari_fovea.widgets.sources import Source
 # In pixels. Pieces grow longer on a large image, so that napari draws no more than so many.
 PIECE_LENGTH = 3
 MOST_PIECES = 150_000
+# In 3D they lie inside the mask, which would hide them.
+ON_TOP = {"opacity": 1, "blending": "translucent_no_depth"}
 COLORMAP = "viridis"
 UNKNOWN, CHOSEN = (0.6, 0.6, 0.6, 1), (1, 0.1, 0.1, 1)
 JUNCTION_COLOURS = {"branching": "white", "crossing": "magenta"}
@@ -81,7 +83,7 @@ def centreline_layer(
     look = {"edge_color": drawing.colours(column), "edge_width": 2, "vector_style": "line"}
     name = f"{on.name} centrelines"
     return drawing_layer(
-        "vectors", drawing.pieces, on, name, {**record, "part": "centrelines"}, opacity=1, **look
+        "vectors", drawing.pieces, on, name, {**record, "part": "centrelines"}, **ON_TOP, **look
     )
 
 
@@ -93,7 +95,13 @@ def junction_layer(measured: VesselMeasurements, on: Source, record: dict[str, A
     colours = [JUNCTION_COLOURS[kind] for kind in table["kind"]] or "white"
     look = {"features": table, "face_color": colours, "border_color": "black", "size": 6}
     return drawing_layer(
-        "points", places[rows], on, f"{on.name} junctions", {**record, "part": "junctions"}, **look
+        "points",
+        places[rows],
+        on,
+        f"{on.name} junctions",
+        {**record, "part": "junctions"},
+        **ON_TOP,
+        **look,
     )
 
 

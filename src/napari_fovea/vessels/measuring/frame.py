@@ -51,7 +51,7 @@ def measure_frame(mask: Mask, region: Mask, to_world: Linear) -> FrameMeasures:
     with stage(0, 0.4):
         skeleton = thin(walls.mask)
     with stage(0.4, 0.7):
-        paths = trace(skeleton)
+        paths = trace(skeleton, 1 / steps.min())
     with stage(0.7, 1):
         lines = centrelines.centrelines(paths, walls, 1 / steps.min())
     junctions = centrelines.junctions(lines)

@@ -45,10 +45,15 @@ def degrees(paths: list[Path]) -> Counter[int]:
     return Counter(node for path in paths for node in (path.start, path.end))
 
 
-def trace(skeleton: Floats) -> list[Path]:
-    """The cleaned paths of a skeleton that holds its distance from the mask's outside."""
+def trace(skeleton: Floats, coarseness: float) -> list[Path]:
+    """The cleaned paths of a skeleton that holds its distance from the mask's outside.
+
+    The image's own pixels are up to `coarseness` of the skeleton's long.
+    """
     paths = _raw_paths(skeleton)
-    while len(kept := _join_through(_without_spurs(paths))) < len(paths):
+    # A vessel that strays into the next thick slice grows a fin, and thinning a spur in that.
+    slack = RAGGEDNESS + 2 * (coarseness - 1)
+    while len(kept := _join_through(_without_spurs(paths, slack))) < len(paths):
         checkpoint()
         paths = kept
     paths = _join_through(_merge_junctions(kept))
@@ -72,15 +77,15 @@ def _raw_paths(skeleton: Floats) -> list[Path]:
     ]
 
 
-def _without_spurs(paths: list[Path]) -> list[Path]:
-    """Drop side branches that stick out of their vessel by less than its radius."""
+def _without_spurs(paths: list[Path], slack: float) -> list[Path]:
+    """Drop side branches that stick out of their vessel by less than its radius plus `slack`."""
     degree = degrees(paths)
     spurs = defaultdict(list)
     for path in paths:
         tip, root = sorted((path.start, path.end), key=degree.__getitem__)
         if degree[tip] == 1 and degree[root] > 2:
             radii = path.leaving(root).radii
-            if path.length + radii[-1] < 2 * radii[0] + RAGGEDNESS:
+            if path.length + radii[-1] < 2 * radii[0] + slack:
                 spurs[root].append(path)
     dropped: set[Path] = set()
     for root, found in spurs.items():
