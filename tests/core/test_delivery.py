@@ -1,3 +1,4 @@
+import copy
 import gc
 import pickle
 
@@ -69,7 +70,10 @@ def test_large_results_go_to_disk_chosen_frame_first_and_leave_nothing(rng, tmp_
     np.testing.assert_array_equal(early[0], expected * np.reshape([0, 1, 0], (3, 1, 1, 1)))
     np.testing.assert_array_equal(result, expected)
     np.testing.assert_array_equal(result.levels[-1][:], expected[:, ::4, ::4])
-    assert any(tmp_path.iterdir())
+    duplicate = copy.deepcopy(result.data)
     del result
+    gc.collect()
+    np.testing.assert_array_equal(duplicate[:], expected)
+    del duplicate
     gc.collect()
     assert not any(tmp_path.iterdir())

@@ -111,3 +111,12 @@ def test_hot_pixels_match_a_plain_reference(seed, rows, columns):
     is_hot = plane - high > np.maximum(residual.HOT_HEIGHT, residual.HOT_ISOLATION * (high - low))
     found = residual.hot_pixels(plane, np.ones_like(plane))
     np.testing.assert_allclose(found, np.where(is_hot, plane - mean, 0), rtol=1e-5)
+
+
+def test_a_channel_without_data_spoils_only_itself(noisy):
+    channels = np.array([noisy, np.full_like(noisy, np.nan)])
+    first, second = np.asarray(fovea.denoise(fovea.Image(channels, "CYX")).image)
+    np.testing.assert_array_equal(first, fovea.denoise(noisy).image)
+    assert np.isnan(second).all()
+    with pytest.raises(fovea.InputError, match="only missing"):
+        fovea.denoise(channels[1])

@@ -57,10 +57,11 @@ def test_one_command_trains_a_model_that_denoise_takes(tmp_path, monkeypatch, rn
     assert b"site-packages" not in (tmp_path / "model.onnx").read_bytes()
 
 
-@pytest.mark.parametrize("kind", ["clean", "second take", "frames"])
+@pytest.mark.parametrize("kind", ["clean", "clean, unsaid", "second take", "frames"])
 def test_fine_tuning_learns_new_noise_and_the_file_keeps_the_gain(rng, tmp_path, kind):
     arguments, settings = {
         "clean": ((striped(rng), 3 * SCENE + 50), {"target_is": "clean"}),
+        "clean, unsaid": ((striped(rng), SCENE), {}),
         "second take": ((striped(rng), striped(rng)), {}),
         "frames": ((np.array([striped(rng) for _ in range(5)]),), {}),
     }[kind]

@@ -71,3 +71,8 @@ def test_a_model_trained_stopped_and_saved_works_in_denoise(
     denoise.settings["model"].value = tmp_path / "mine.onnx"
     (mine,) = press_run(denoise)
     assert np.std(mine.data - SCENE) < np.std(shipped.data - SCENE)
+
+
+def test_a_denoised_stack_can_still_be_taken_for_a_movie(viewer, open_panel, press_run, noisy):
+    (result,) = press_run(open_panel("Denoise", viewer.add_image(np.array([noisy] * 5))))
+    assert open_panel("Correct Drift", result).geometry_table.item(0, 1).text() == "TYX"

@@ -73,3 +73,16 @@ def test_a_large_result_shows_its_frame_early_and_lives_on_disk(
     assert result.multiscale
     assert isinstance(result.data[0], zarr.Array)
     np.testing.assert_array_equal(result.data[0][:], fovea.denoise(movie.data).image)
+
+
+@pytest.mark.parametrize("largest_plain_side", [180, 1000])
+def test_a_mask_on_disk_becomes_a_layer(
+    viewer, open_panel, press_run, monkeypatch, largest_plain_side
+):
+    monkeypatch.setattr(early_look, "MOST_BYTES_IN_MEMORY", 0)
+    monkeypatch.setattr(scratch, "LARGEST_PLAIN_SIDE", largest_plain_side)
+    monkeypatch.setattr(scratch, "COARSEST_SIDE", 200)
+    retina = data.retina()[::4, ::4]
+    (mask,) = press_run(open_panel("Segment Vessels", viewer.add_image(retina)))
+    finest = mask.data[0] if mask.multiscale else mask.data
+    np.testing.assert_array_equal(finest, fovea.segment_vessels(retina).mask)

@@ -4,7 +4,7 @@ from math import prod
 
 import numpy as np
 
-from napari_fovea.core.errors import InputError
+from napari_fovea.core.errors import NoDataError
 from napari_fovea.core.grid import Grid, Index
 from napari_fovea.core.image import Image
 from napari_fovea.core.pixels import Scale, load
@@ -59,7 +59,7 @@ def value_range(image: Image) -> tuple[float, float]:
         if values.size:
             low, high = min(low, float(values.min())), max(high, float(values.max()))
     if low > high:
-        raise InputError(f"'{image.name}' holds only missing values (NaN): choose another image.")
+        raise NoDataError(f"'{image.name}' holds only missing values (NaN): choose another image.")
     return low, high
 
 

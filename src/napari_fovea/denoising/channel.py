@@ -4,9 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from napari_fovea.core.errors import NoDataError
 from napari_fovea.core.image import Image
 from napari_fovea.core.pixels import Floats, Scale
-from napari_fovea.core.sampling import unit_scale
+from napari_fovea.core.progress import staged_map
+from napari_fovea.core.sampling import unit_scale, value_range
 from napari_fovea.denoising.noise import NoiseModel, measure_noise
 from napari_fovea.denoising.patches import colour_planes, informative, sample_patches
 
@@ -31,6 +33,20 @@ class ChannelNoise:
     def in_image_units(self) -> NoiseModel:
         """The noise as users know it. For colour, that of the brightness plane."""
         return self.planes[0].restored(self.scale)
+
+
+def estimate_all(image: Image, sigma: float | None) -> list[ChannelNoise]:
+    """Each channel's estimate. One that holds no data has no noise, unless none holds any."""
+
+    def unless_empty(channel: Image) -> ChannelNoise:
+        try:
+            return estimate(channel, sigma)
+        except NoDataError:
+            value_range(image)
+            mixing = np.eye(3 if image.grid.is_colour else 1, dtype=np.float32)
+            return ChannelNoise(Scale(), mixing, (NoiseModel.uniform(0.0),) * len(mixing))
+
+    return staged_map(unless_empty, image.channels())
 
 
 def estimate(channel: Image, sigma: float | None = None) -> ChannelNoise:

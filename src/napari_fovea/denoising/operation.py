@@ -1,7 +1,6 @@
 """`denoise`: measure each channel's noise once, then remove it tile by tile."""
 
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,7 +16,7 @@ from napari_fovea.core.parameters import Display, operation
 from napari_fovea.core.pixels import Floats, Mask, OutputType, output_dtype
 from napari_fovea.core.progress import stage, staged_map
 from napari_fovea.denoising import residual
-from napari_fovea.denoising.channel import ChannelNoise, estimate
+from napari_fovea.denoising.channel import ChannelNoise, estimate_all
 from napari_fovea.denoising.network import STRIDE, load_denoiser, predict
 from napari_fovea.denoising.noise import NoiseModel
 
@@ -80,7 +79,7 @@ def denoise(
         outputs.append(driver.Output(np.dtype(np.float32)))
     require_room(source.grid, TILING, outputs, [source])
     with stage(0, 0.05):
-        channels = staged_map(partial(estimate, sigma=sigma), source.channels())
+        channels = estimate_all(source, sigma)
     work = _Work(source, network, strength, remove_hot_pixels, edges)
     with stage(0.05, 1):
         plan = driver.Plan(source.grid, channels, work.apply, TILING, outputs)

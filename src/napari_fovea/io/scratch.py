@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from math import prod
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import zarr
@@ -66,6 +66,13 @@ class Spilling:
             return staged_map(partial(_with_pyramid, folder), images) if is_huge else images
 
 
+class _ScratchStore(LocalStore):
+    """Its folder goes when it does, so a duplicated layer must hold this very store."""
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+
 def _require_disk(size: float, folder: Path) -> None:
     if size > (free := shutil.disk_usage(folder).free):
         raise InputError(
@@ -76,7 +83,7 @@ def _require_disk(size: float, folder: Path) -> None:
 
 def _scratch_array(grid: Grid, dtype: np.dtype[Any], parent: Path) -> Any:
     folder = tempfile.mkdtemp(prefix="fovea-", dir=parent)
-    store = LocalStore(folder)
+    store = _ScratchStore(folder)
     weakref.finalize(store, shutil.rmtree, folder, ignore_errors=True)
     sides = {"Y": CHUNK_SIDE, "X": CHUNK_SIDE, "S": 4}
     chunks = tuple(min(sides.get(axis, 1), grid.size(axis)) for axis in grid.axes)

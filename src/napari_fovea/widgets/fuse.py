@@ -55,6 +55,9 @@ class FusePanel(Panel):
         self._list_methods()
         self.preview = Preview(self, self.previewed)
 
+    def state(self) -> list[object]:
+        return [*super().state(), self.grey_only.value]
+
     def prepare(self) -> Work:
         sources, settings = self.sources(self.images), self.settings.values()
         return partial(_fuse, sources, settings, self.grey_only.value, self.add_map.value)

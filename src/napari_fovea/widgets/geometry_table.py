@@ -55,6 +55,8 @@ class GeometryTable(QTableWidget):
         axes, earlier = record.get("axes", ""), record.get("correction")
         if len(axes) != layer.ndim:
             return Correction()
+        if record.get("axes_guessed"):
+            axes = ""
         if earlier and np.allclose(earlier["for_scale"], layer.scale[-2:]):
             return Correction(axes, earlier["pixel_size"], earlier["unit"])
         return Correction(axes)

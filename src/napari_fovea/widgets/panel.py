@@ -91,7 +91,7 @@ class Panel(QScrollArea):
         """Differs whenever Run would be given something else."""
         layers = [layer for picker in self.pickers for layer in picker.layers]
         looks = [
-            (layer.colormap.name, list(layer.contrast_limits))
+            (layer.colormap.name, list(layer.contrast_limits), layer.gamma)
             for layer in layers
             if isinstance(layer, Image)
         ]

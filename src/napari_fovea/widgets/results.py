@@ -78,6 +78,10 @@ def labels_layer(
         data = data.view(np.uint8) if data.dtype == bool else data
         if not data.flags.writeable:  # Repeated along an axis, which the brush cannot paint on.
             data = data.copy()
+    elif result.dtype == bool:  # napari takes flags only in memory.
+        levels = data if isinstance(data, list) else [data]
+        levels = [dask.array.asarray(level).astype(np.uint8) for level in levels]
+        data = levels if isinstance(data, list) else levels[0]
     return NewLayer(data, options | {"name": name, **look}, "labels")
 
 
@@ -111,7 +115,10 @@ def _placed(result: Image, on: Source, record: Mapping[str, Any]) -> tuple[Any, 
         if axis in repeated:
             levels = [_repeated(level, place, on.grid.size(axis)) for level in levels]
     placement = _placement(result.grid.reordered(axes), on, borrowed=set(axes) - set(present))
-    notes = {"axes": axes, "repeated_axes": repeated}
+    notes: dict[str, Any] = {"axes": axes, "repeated_axes": repeated}
+    # Denoise treats Z and T alike, so its guess must not bind the next widget.
+    last = record.get("steps", [{}])[-1].get("operation")
+    notes["axes_guessed"] = last == "denoise" and axes == own and not on.correction.axes
     if np.allclose(placement["scale"][-2:], on.placement["scale"][-2:]) and axes[-2:] == own[-2:]:
         notes |= _inherited(on, axes)
     known = {"modality": result.modality, "intensity_unit": result.details.intensity_unit}

@@ -75,7 +75,7 @@ class TemporaryLayers:
         present = [layer for layer in self._layers if layer in self._viewer.layers]
         if list(map(_form, present)) == list(map(_form, made)):
             for old, new in zip(present, made, strict=True):
-                for name in ("data", *PLACEMENT, "colormap", "contrast_limits"):
+                for name in ("data", *PLACEMENT, "colormap", "contrast_limits", "gamma"):
                     if hasattr(new, name):
                         setattr(old, name, getattr(new, name))
             return

@@ -18,7 +18,7 @@ from napari_fovea.training.loop import Schedule, Trainer
 BATCH_SIZE = 8
 PATCH_SIDE = 56
 MOST_HELD_ASIDE = 96
-# With noisy targets the error is a small difference of two large numbers, and chance can undo it.
+# Of a noisy target's variance. An error below it is lost in that target's noise.
 SMALLEST_ERROR_SHARE = 0.02
 
 
@@ -35,6 +35,7 @@ class FineTuning:
         self._held = self._batch(held.tiles[::every], held.correlations[::every])
         schedule = Schedule(steps, 1e-3, 1e-4, 0, warm_up_steps=20, frozen_norm_share=1)
         self._trainer = Trainer(self._network, self._loss, schedule, seed)
+        self._target_noise = 0.0 if is_clean else None
         self._start_error = self._held_error()
         self.best_gain, self._best = 0.0, deepcopy(self._network)
 
@@ -96,7 +97,9 @@ class FineTuning:
             noises.append(self._network(*inputs)[0])
         noisy, target = self._held.noisy, self._held.clean
         error = (noisy - torch.cat(noises) - target).square().mean().item()
-        if self._is_clean:
-            return float(error)
-        own_noise = (noisy - target).square().mean().item() / 2
-        return float(max(error - own_noise, SMALLEST_ERROR_SHARE * own_noise))
+        if self._target_noise is None:
+            # Two like takes share their difference's variance. If that would leave the network no
+            # error, the target is the quieter: taking nothing out can only understate the gain.
+            half = (noisy - target).square().mean().item() / 2
+            self._target_noise = half if error > (1 + SMALLEST_ERROR_SHARE) * half else 0.0
+        return float(max(error - self._target_noise, 1e-3 * error))
