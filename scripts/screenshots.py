@@ -33,7 +33,6 @@ def side_by_side(widget: str) -> Callable[[napari.Viewer], None]:
     def show(viewer: napari.Viewer) -> None:
         run(viewer, widget)
         viewer.canvas.grid.enabled = True
-        viewer.canvas.grid.stride = -1
 
     return show
 
