@@ -106,7 +106,7 @@ class Image:
         New `data` leaves the old `levels` behind.
         """
         grid = grid or self.grid
-        kept = {
+        kept: dict[str, Any] = {
             "data": self.data,
             "name": self.name,
             "modality": self.modality,
