@@ -1,5 +1,7 @@
 """Training on from a model file, on the user's pairs, keeping the best network."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from copy import deepcopy
 from pathlib import Path
 
@@ -7,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from napari_fovea.core.parallel import thread_count
 from napari_fovea.core.progress import checkpoint
 from napari_fovea.training import onnx_files
 from napari_fovea.training.denoiser import losses
@@ -20,6 +23,17 @@ PATCH_SIDE = 56
 MOST_HELD_ASIDE = 96
 # Of a noisy target's variance. An error below it is lost in that target's noise.
 SMALLEST_ERROR_SHARE = 0.02
+
+
+@contextmanager
+def leaving_a_core() -> Iterator[None]:
+    """PyTorch's threads wait for each other, so it crawls if the viewer needs one of its cores."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(max(1, min(before, thread_count() - 1)))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 class FineTuning:

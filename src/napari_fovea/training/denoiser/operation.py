@@ -88,14 +88,15 @@ def train_denoiser(
         pairs = cut_pairs(*neighbouring_frames(noisy))
     else:
         pairs = cut_pairs(noisy, as_image(target, "target", stack="T"))
-    from napari_fovea.training.denoiser.fine_tuning import FineTuning
+    from napari_fovea.training.denoiser.fine_tuning import FineTuning, leaving_a_core
 
-    tuning = FineTuning(SHIPPED_MODEL, pairs, target_is == "clean", steps, seed)
-    history = []
-    for start in range(0, steps, STEPS_A_CHECK):
-        stop = min(start + STEPS_A_CHECK, steps)
-        with stage(start / steps, stop / steps):
-            history.append(Check(stop, *tuning.advance(stop - start)))
-        if keep_going and not keep_going(history[-1]):
-            break
+    with leaving_a_core():
+        tuning = FineTuning(SHIPPED_MODEL, pairs, target_is == "clean", steps, seed)
+        history = []
+        for start in range(0, steps, STEPS_A_CHECK):
+            stop = min(start + STEPS_A_CHECK, steps)
+            with stage(start / steps, stop / steps):
+                history.append(Check(stop, *tuning.advance(stop - start)))
+            if keep_going and not keep_going(history[-1]):
+                break
     return TrainedDenoiser(tuning.best_file(), tuning.best_gain, tuple(history), tuning.device_name)
