@@ -91,6 +91,7 @@ class DenoisingModule(nn.Module):
         self.to_coarse = nn.Conv2d(middle, coarse, 2, 2)
         self.from_coarse = nn.ConvTranspose2d(coarse, middle, 2, 2)
         self.from_middle = nn.ConvTranspose2d(middle, fine, 2, 2)
+        self.refine = ResidualBlock(fine)
         self.tail = _conv(fine, 4)
 
     def forward(self, planes: Tensor, edge_features: list[Tensor]) -> Tensor:
@@ -100,7 +101,7 @@ class DenoisingModule(nn.Module):
         coarse = self.bottom(self.to_coarse(middle) + edges[2])
         middle = self.decode_middle(middle + self.from_coarse(coarse))
         fine = self.decode_fine(fine + self.from_middle(middle))
-        return functional.pixel_shuffle(self.tail(fine), 2)
+        return functional.pixel_shuffle(self.tail(self.refine(fine)), 2)
 
 
 class Denoiser(nn.Module):
