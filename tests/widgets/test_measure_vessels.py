@@ -44,7 +44,7 @@ def test_any_column_colours_the_lines_and_a_row_shows_its_segment(viewer, open_p
     drawn = np.linalg.norm(lines.data[is_red, 1], axis=1).sum()
     assert drawn == pytest.approx(panel.segments.frame["length"][4], rel=0.01)
     assert viewer.dims.point[0] == 1
-    assert FORK.T[*np.rint(viewer.camera.center[-2:]).astype(int)]
+    assert FORK.T[*np.rint(viewer.scene.camera.center[-2:]).astype(int)]
     viewer.layers.remove(lines)
     panel.segments.view.selectRow(0)
     assert "press Run" in panel.message.text()

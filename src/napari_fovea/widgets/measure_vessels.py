@@ -156,7 +156,7 @@ class MeasureVesselsPanel(Panel):
         self._recolour()
         middle = self._lines.data_to_world(self._report.drawing.middle(row))
         dims.point = (*dims.point[: -len(middle)], *middle)
-        self.viewer.camera.center = tuple(dims.point[axis] for axis in dims.displayed)
+        self.viewer.scene.camera.center = tuple(dims.point[axis] for axis in dims.displayed)
 
 
 def _measure(
