@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from napari_fovea.core.image import Array, Image
 from napari_fovea.core.memory import require_memory
+from napari_fovea.core.pixels import with_axes
 from napari_fovea.core.progress import stage
 
 Key = tuple[slice, ...]
@@ -48,10 +49,7 @@ def arranged(image: Image, axes: str) -> Image:
 
     def arrange(data: Array) -> Any:
         array = data if isinstance(data, np.ndarray) else dask.array.asarray(data)
-        array = array[tuple(slice(None) if axis in axes else 0 for axis in image.axes)]
-        kept = [axis for axis in image.axes if axis in axes]
-        array = array.transpose([kept.index(axis) for axis in axes if axis in kept])
-        return array[tuple(slice(None) if axis in kept else None for axis in axes)]
+        return with_axes(array, image.axes, axes)
 
     levels = [arrange(level) for level in image.levels]
     return image.changed(grid=image.grid.reordered(axes), data=arrange(image.data), levels=levels)
