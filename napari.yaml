@@ -5,86 +5,86 @@ contributions:
   commands:
     - id: napari-fovea.fuse
       title: Fuse
-      python_name: napari_fovea.widgets.fuse:FusePanel
+      python_name: napari_fovea.widgets.panels.fuse:FusePanel
     - id: napari-fovea.register
       title: Register
-      python_name: napari_fovea.widgets.register:RegisterPanel
+      python_name: napari_fovea.widgets.panels.register:RegisterPanel
     - id: napari-fovea.denoise
       title: Denoise
-      python_name: napari_fovea.widgets.denoise:DenoisePanel
+      python_name: napari_fovea.widgets.panels.denoise:DenoisePanel
     - id: napari-fovea.segment_vessels
       title: Segment Vessels
-      python_name: napari_fovea.widgets.segment_vessels:SegmentVesselsPanel
+      python_name: napari_fovea.widgets.panels.segment_vessels:SegmentVesselsPanel
     - id: napari-fovea.match_template
       title: Match Template
-      python_name: napari_fovea.widgets.match_template:MatchTemplatePanel
+      python_name: napari_fovea.widgets.panels.match_template:MatchTemplatePanel
     - id: napari-fovea.fusion_quality
       title: Fusion Quality
-      python_name: napari_fovea.widgets.fusion_quality:FusionQualityPanel
+      python_name: napari_fovea.widgets.panels.fusion_quality:FusionQualityPanel
     - id: napari-fovea.correct_drift
       title: Correct Drift
-      python_name: napari_fovea.widgets.correct_drift:CorrectDriftPanel
+      python_name: napari_fovea.widgets.panels.correct_drift:CorrectDriftPanel
     - id: napari-fovea.apply_transform
       title: Apply Transform
-      python_name: napari_fovea.widgets.apply_transform:ApplyTransformPanel
+      python_name: napari_fovea.widgets.panels.apply_transform:ApplyTransformPanel
     - id: napari-fovea.measure_vessels
       title: Measure Vessels
-      python_name: napari_fovea.widgets.measure_vessels:MeasureVesselsPanel
+      python_name: napari_fovea.widgets.panels.measure_vessels:MeasureVesselsPanel
     - id: napari-fovea.train_denoiser
       title: Train Denoiser
-      python_name: napari_fovea.widgets.train_denoiser:TrainDenoiserPanel
+      python_name: napari_fovea.widgets.panels.train_denoiser:TrainDenoiserPanel
     - id: napari-fovea.run_recipe
       title: Run Recipe
-      python_name: napari_fovea.widgets.run_recipe:RunRecipePanel
+      python_name: napari_fovea.widgets.panels.run_recipe:RunRecipePanel
     - id: napari-fovea.save_recipe
       title: Save the Selected Layer's Recipe
-      python_name: napari_fovea.widgets.save_recipe:save_selected_recipe
+      python_name: napari_fovea.widgets.plugin.save_recipe:save_selected_recipe
     - id: napari-fovea.open
       title: Open with Fovea
-      python_name: napari_fovea.widgets.open_files:open_with_fovea
+      python_name: napari_fovea.widgets.plugin.open_files:open_with_fovea
     - id: napari-fovea.get_reader
       title: Read calibrated images
-      python_name: napari_fovea.widgets.files:get_reader
+      python_name: napari_fovea.widgets.plugin.files:get_reader
     - id: napari-fovea.write_ome_tiff
       title: Save as OME-TIFF
-      python_name: napari_fovea.widgets.files:write_ome_tiff
+      python_name: napari_fovea.widgets.plugin.files:write_ome_tiff
     - id: napari-fovea.write_ome_zarr
       title: Save as OME-Zarr
-      python_name: napari_fovea.widgets.files:write_ome_zarr
+      python_name: napari_fovea.widgets.plugin.files:write_ome_zarr
     - id: napari-fovea.write_nifti
       title: Save as NIfTI
-      python_name: napari_fovea.widgets.files:write_nifti
+      python_name: napari_fovea.widgets.plugin.files:write_nifti
   # PNG, JPEG and PPM are left out: napari would ask which reader to use for each of them.
     - id: napari-fovea.sample_focus_stack
       title: "Fuse: focus stack (simulated)"
-      python_name: napari_fovea.widgets.samples:focus_stack
+      python_name: napari_fovea.widgets.plugin.samples:focus_stack
     - id: napari-fovea.sample_pet_and_mri
       title: "Fuse: PET and MRI (simulated)"
-      python_name: napari_fovea.widgets.samples:pet_and_mri
+      python_name: napari_fovea.widgets.plugin.samples:pet_and_mri
     - id: napari-fovea.sample_retina_and_angiogram
       title: "Register, Apply Transform: retina and angiogram (simulated)"
-      python_name: napari_fovea.widgets.samples:retina_and_angiogram
+      python_name: napari_fovea.widgets.plugin.samples:retina_and_angiogram
     - id: napari-fovea.sample_noisy_confocal
       title: "Denoise, Run Recipe: noisy confocal (simulated)"
-      python_name: napari_fovea.widgets.samples:noisy_confocal
+      python_name: napari_fovea.widgets.plugin.samples:noisy_confocal
     - id: napari-fovea.sample_retina
       title: "Segment Vessels: retina"
-      python_name: napari_fovea.widgets.samples:retina
+      python_name: napari_fovea.widgets.plugin.samples:retina
     - id: napari-fovea.sample_tissue_and_template
       title: "Match Template: tissue and a turned part of it"
-      python_name: napari_fovea.widgets.samples:tissue_and_template
+      python_name: napari_fovea.widgets.plugin.samples:tissue_and_template
     - id: napari-fovea.sample_two_focuses_and_their_mean
       title: "Fusion Quality: two focuses and their mean (simulated)"
-      python_name: napari_fovea.widgets.samples:two_focuses_and_their_mean
+      python_name: napari_fovea.widgets.plugin.samples:two_focuses_and_their_mean
     - id: napari-fovea.sample_drifting_movie
       title: "Correct Drift: drifting movie (simulated)"
-      python_name: napari_fovea.widgets.samples:drifting_movie
+      python_name: napari_fovea.widgets.plugin.samples:drifting_movie
     - id: napari-fovea.sample_retina_and_vessels
       title: "Measure Vessels: retina and its mask"
-      python_name: napari_fovea.widgets.samples:retina_and_vessels
+      python_name: napari_fovea.widgets.plugin.samples:retina_and_vessels
     - id: napari-fovea.sample_two_noisy_takes
       title: "Train Denoiser: two noisy takes (simulated)"
-      python_name: napari_fovea.widgets.samples:two_noisy_takes
+      python_name: napari_fovea.widgets.plugin.samples:two_noisy_takes
   readers:
     - command: napari-fovea.get_reader
       accepts_directories: true

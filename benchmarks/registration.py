@@ -17,10 +17,10 @@ from scipy import ndimage as ndi
 from skimage import color, feature, registration
 
 import napari_fovea as fovea
-from napari_fovea.core.transforms import Linear, corners, rotation
-from napari_fovea.registration import eigen_templates
-from napari_fovea.registration.fourier_mellin import fourier_mellin
-from napari_fovea.registration.frames import Frame, Pair, Pyramid
+from napari_fovea.core.numerics.transforms import Affine, corners, rotation
+from napari_fovea.registration.linear.fourier_mellin import fourier_mellin
+from napari_fovea.registration.similarity.frames import Frame, Pair, Pyramid
+from napari_fovea.registration.template import eigen_templates
 
 SHAPE = np.array([210, 305])
 CENTRE = (SHAPE - 1) / 2
@@ -32,7 +32,7 @@ NOISE = 0.03
 
 
 def view(scene, pose, noise, rng):
-    to_scene = Linear.translation((scene.shape - SHAPE) // 2) @ pose.inverse()
+    to_scene = Affine.translation((scene.shape - SHAPE) // 2) @ pose.inverse()
     pixels = ndi.affine_transform(scene, to_scene.matrix, output_shape=SHAPE, mode="reflect")
     low, high = np.percentile(pixels, (0.5, 99.5))
     return ((pixels - low) / (high - low) + rng.normal(0, noise, SHAPE)).astype(np.float32)
@@ -41,7 +41,7 @@ def view(scene, pose, noise, rng):
 def plain_ncc(fixed, moving):
     scores = feature.match_template(moving, fixed[TEMPLATE])
     corner = np.unravel_index(scores.argmax(), scores.shape)
-    return Linear.translation(np.subtract(corner, [part.start for part in TEMPLATE]))
+    return Affine.translation(np.subtract(corner, [part.start for part in TEMPLATE]))
 
 
 def low_rank(pixels):
@@ -57,22 +57,22 @@ def literal_pca(fixed, moving):
 
 
 def fourier_mellin_alone(fixed, moving):
-    pair = Pair(*(Pyramid(Frame(pixels, Linear.identity(2))) for pixels in (fixed, moving)))
+    pair = Pair(*(Pyramid(Frame(pixels, Affine.identity(2))) for pixels in (fixed, moving)))
     ((degrees, scale),) = fourier_mellin(pair, (0.7, 1.4), 1)
     tries = []
     for turn in (degrees, degrees + 180):
-        pose = Linear.taking(CENTRE, CENTRE, scale * rotation(turn))
+        pose = Affine.taking(CENTRE, CENTRE, scale * rotation(turn))
         back = ndi.affine_transform(moving - moving.mean(), pose.matrix, order=1)
         shift, error, _ = registration.phase_cross_correlation(
             back, fixed - fixed.mean(), upsample_factor=10, normalization=None
         )
-        tries.append((error, pose @ Linear.translation(shift)))
+        tries.append((error, pose @ Affine.translation(shift)))
     return min(tries, key=lambda tried: tried[0])[1]
 
 
 def eigen(fixed, moving):
     best = fovea.match_template(moving, fixed[TEMPLATE]).matches[0]
-    return Linear.taking(TEMPLATE_CENTRE, best.center, best.scale * rotation(best.angle))
+    return Affine.taking(TEMPLATE_CENTRE, best.center, best.scale * rotation(best.angle))
 
 
 def every_component(fixed, moving):
@@ -91,14 +91,14 @@ METHODS = {
 
 
 def cases(scenes):
-    rng, still = np.random.default_rng(0), Linear.identity(2)
+    rng, still = np.random.default_rng(0), Affine.identity(2)
     for scene in scenes:
-        poses = {"shift only": [Linear.translation([8, 12])]}
+        poses = {"shift only": [Affine.translation([8, 12])]}
         poses["paper's case"] = [
-            Linear.taking(CENTRE, CENTRE + np.array([8, 12]), 1.2 * rotation(20))
+            Affine.taking(CENTRE, CENTRE + np.array([8, 12]), 1.2 * rotation(20))
         ]
         poses["random poses"] = [
-            Linear.taking(
+            Affine.taking(
                 CENTRE,
                 CENTRE + rng.uniform(-20, 20, 2),
                 1.35 ** rng.uniform(-1, 1) * rotation(rng.uniform(-180, 180)),

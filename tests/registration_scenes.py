@@ -6,7 +6,7 @@ import numpy as np
 from scipy import ndimage as ndi
 from skimage import color, data
 
-from napari_fovea.core.transforms import Linear, corners, rotation
+from napari_fovea.core.numerics.transforms import Affine, corners, rotation
 
 
 @cache
@@ -19,12 +19,12 @@ def pose(shape, degrees=0, scale=1, shift=0):
     """About the centre. In 3D, pass a matrix for `degrees`."""
     centre = (np.array(shape) - 1) / 2
     turn = rotation(degrees) if np.isscalar(degrees) else degrees
-    return Linear.taking(centre, centre + shift, scale * turn)
+    return Affine.taking(centre, centre + shift, scale * turn)
 
 
 def view(scene, shape, moved=None, noise=0.0, seed=0):
     """The middle of `scene`, with the point x shown at `moved(x)`."""
-    to_scene = Linear.translation((np.array(scene.shape) - shape) // 2)
+    to_scene = Affine.translation((np.array(scene.shape) - shape) // 2)
     if moved is not None:
         to_scene = to_scene @ moved.inverse()
     order = 3 if scene.ndim == 2 else 1

@@ -6,7 +6,7 @@ from scipy import ndimage as ndi
 from vessel_phantoms import bed, fluorescence
 
 import napari_fovea as fovea
-from napari_fovea.recipe import parse_recipe
+from napari_fovea.recipe.parsing import parse_recipe
 
 MEASURING = "denoise", "segment_vessels", "measure_vessels"
 

@@ -16,12 +16,12 @@ from numpy.typing import NDArray
 from napari_fovea import samples
 from napari_fovea.core.errors import InputError
 from napari_fovea.core.image import Image
-from napari_fovea.core.resampling import resample
-from napari_fovea.denoising import denoise
-from napari_fovea.fusion import fuse
-from napari_fovea.io import write
-from napari_fovea.registration import register
-from napari_fovea.vessels import segment_vessels
+from napari_fovea.core.numerics.resampling import resample
+from napari_fovea.denoising.denoise import denoise
+from napari_fovea.fusion.fuse import fuse
+from napari_fovea.io.write import write
+from napari_fovea.registration.register import register
+from napari_fovea.vessels.segmentation.segment_vessels import segment_vessels
 
 RESULTS = "fused", "registered", "denoised", "vessels"
 PICTURE = "before-and-after.png"
@@ -82,7 +82,7 @@ def show(computed: list[Case]) -> None:
     """A column for each case, inputs above and the result below, all at one size."""
     import napari
 
-    from napari_fovea.widgets.file_layers import layers_of
+    from napari_fovea.widgets.layers.file_layers import layers_of
 
     viewer, side = napari.Viewer(title="Fovea"), 512
     for column, (case, name) in enumerate(zip(computed, RESULTS, strict=True)):

@@ -3,8 +3,8 @@
 from importlib.resources import files
 from pathlib import Path
 
-from napari_fovea.core.image import Details, Image
-from napari_fovea.io import read
+from napari_fovea.core.image.image import Details, Image
+from napari_fovea.io.read import read
 
 FOLDER = Path(str(files("napari_fovea_data").joinpath("napari.yaml"))).with_name("sample_data")
 

@@ -21,8 +21,8 @@ from study import (
 )
 
 import napari_fovea as fovea
-from napari_fovea.batch import drafting, running
-from napari_fovea.batch.ledger import Ledger
+from napari_fovea.batch import running, worker
+from napari_fovea.batch.state import Ledger
 
 DENOISE = recipe_of("denoise")
 STORED = Path(__file__).with_name("ledger_format_1")
@@ -161,7 +161,7 @@ def test_ctrl_c_or_a_full_disk_leaves_no_half_and_resumes(run, inputs, out, monk
 
     folder_of(inputs, ["c.png"])
     with monkeypatch.context() as patch, pytest.raises(type(stop)):  # noqa: PT012
-        patch.setattr(drafting, "write", write_half)
+        patch.setattr(worker, "write", write_half)
         run()
     assert sorted(path.name for path in out.iterdir()) == [".fovea", "a_denoised.ome.tif"]
     assert not Ledger(out).scratch.exists()
@@ -213,7 +213,7 @@ def test_tables_name_unit_method_and_version_and_names_stay_text(run, out, tmp_p
         assert rows["case"][0] == f"'{odd}"
         assert set(rows["unit"]) == {"µm"}
         assert rows["method"].str.endswith("measure_vessels").all()
-        assert set(rows["version"]) == {drafting.this_version()}
+        assert set(rows["version"]) == {worker.this_version()}
     assert list(images["segments"]) == [str(len(segments)), ""]
     page = Page(out / "report.html")
     assert odd in page.text

@@ -12,9 +12,9 @@ from study import folder_of, noisy, pixels, recipe_of, vessels
 
 import napari_fovea as fovea
 from napari_fovea.batch import cluster as cluster_module
-from napari_fovea.batch import drafting
+from napari_fovea.batch import worker
 from napari_fovea.cli import app
-from napari_fovea.io import reading
+from napari_fovea.io import read as reading
 
 distributed = pytest.importorskip("distributed")
 
@@ -78,7 +78,7 @@ def test_a_batch_gives_the_local_pixels_though_a_worker_dies(cluster, tmp_path, 
     inputs = folder_of(tmp_path / "in", [f"{number}.png" for number in range(4)])
     (inputs / "bad.png").write_text("no image")
     recipe = recipe_of("denoise")
-    monkeypatch.setattr(drafting, "compute_into", lambda *_: pytest.fail("Computed here."))
+    monkeypatch.setattr(worker, "compute_into", lambda *_: pytest.fail("Computed here."))
     cases = fovea.find_cases(recipe, inputs)
     batch = fovea.run_batch(recipe, cases, tmp_path / "out", scheduler=cluster.scheduler_address)
     assert [record.status for record in batch.records] == [*["done"] * 4, "failed"]
@@ -97,8 +97,8 @@ def test_one_large_image_gives_the_local_pixels_though_a_worker_dies(
     (tmp_path / "twice.toml").write_text("format = 1\n" + '[[steps]]\noperation = "denoise"\n' * 2)
     # Workers then read the file, and the first step's result on disk, for themselves.
     monkeypatch.setattr(reading, "LARGEST_LOADED", 0)
-    monkeypatch.setattr(drafting, "MOST_BYTES_IN_MEMORY", 0)
-    monkeypatch.setattr("napari_fovea.denoising.operation.predict", None)
+    monkeypatch.setattr(worker, "MOST_BYTES_IN_MEMORY", 0)
+    monkeypatch.setattr("napari_fovea.denoising.denoise.predict", None)
     monkeypatch.chdir(tmp_path)
     command = f"run twice.toml movie.tif --out out --scheduler {cluster.scheduler_address}"
     assert app(command, result_action="return_value") == 0

@@ -8,7 +8,7 @@ import zarr
 
 import napari_fovea as fovea
 from napari_fovea.batch.thumbnails import SIDE, thumbnail
-from napari_fovea.core.image import Details
+from napari_fovea.core.image.image import Details
 
 RAMP = np.broadcast_to(np.linspace(0, 1, 64, dtype=np.float32), (32, 64))
 

@@ -26,10 +26,10 @@ from study import (
 import napari_fovea as fovea
 from napari_fovea.cli import app, console
 from napari_fovea.cli.operations import OPERATIONS
+from napari_fovea.core.execution.progress import stage
 from napari_fovea.core.parameters import parameters
-from napari_fovea.core.progress import stage
-from napari_fovea.recipe import save_recipe
 from napari_fovea.recipe.catalogue import function_of
+from napari_fovea.recipe.files import save_recipe
 
 # As the command runs where there is neither a viewer nor a cluster.
 WITHOUT_QT = """

@@ -10,9 +10,9 @@ import pytest
 import zarr
 
 import napari_fovea as fovea
-from napari_fovea.core import driver
-from napari_fovea.core.delivery import deliver, delivered_by
-from napari_fovea.core.filters import gaussian
+from napari_fovea.core.execution import driver
+from napari_fovea.core.execution.executors import deliver, executed_by
+from napari_fovea.core.numerics.filters import gaussian
 from napari_fovea.io import scratch
 
 
@@ -64,8 +64,10 @@ def test_large_results_go_to_disk_chosen_frame_first_and_leave_nothing(rng, tmp_
     monkeypatch.setattr(scratch, "CHUNK_SIDE", 8)
     image, early = fovea.Image(rng.random((3, 41, 50, 3), np.float32), "TYXS"), []
     expected = np.asarray(blur(image)[0])
-    spilling = scratch.Spilling(0, True, lambda grid: {"T": 1}, lambda r: early.append(np.array(r)))
-    with delivered_by(spilling):
+    spilling = scratch.DiskExecutor(
+        0, True, lambda grid: {"T": 1}, lambda r: early.append(np.array(r))
+    )
+    with executed_by(spilling):
         result = blur(image)[0]
     np.testing.assert_array_equal(early[0], expected * np.reshape([0, 1, 0], (3, 1, 1, 1)))
     np.testing.assert_array_equal(result, expected)

@@ -6,13 +6,13 @@ from hypothesis import strategies as st
 from scipy import ndimage as ndi
 
 from napari_fovea import Image, InputError
-from napari_fovea.core import driver
-from napari_fovea.core.driver import Output, Plan, Tiling
 from napari_fovea.core.errors import Cancelled
-from napari_fovea.core.filters import gaussian
-from napari_fovea.core.pixels import Scale, cast
-from napari_fovea.core.progress import Monitor, monitored
-from napari_fovea.core.sampling import sample_windows, value_range
+from napari_fovea.core.execution import driver
+from napari_fovea.core.execution.driver import Output, Plan, Tiling
+from napari_fovea.core.execution.progress import Monitor, monitored
+from napari_fovea.core.image.pixels import Scale, cast
+from napari_fovea.core.image.sampling import sample_windows, value_range
+from napari_fovea.core.numerics.filters import gaussian
 
 
 def blurred(image, side=16, gains=(1,), on_block=lambda: None):

@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage as ndi
 
-from napari_fovea.core.filters import correlate, gaussian
-from napari_fovea.core.parallel import parallel_map
+from napari_fovea.core.execution.parallel import parallel_map
+from napari_fovea.core.numerics.filters import correlate, gaussian
 
 
 @given(st.lists(st.integers(1, 12), min_size=1, max_size=3), st.integers(0, 8), st.integers(0, 2))

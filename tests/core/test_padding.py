@@ -5,19 +5,19 @@ from hypothesis import strategies as st
 
 import napari_fovea as fovea
 from napari_fovea import Image
-from napari_fovea.core.channels import stack_channels
-from napari_fovea.core.padding import Padding
-from napari_fovea.core.pixels import load_covered
-from napari_fovea.core.transforms import Deformation, Linear, rotation
+from napari_fovea.core.image.channels import stack_channels
+from napari_fovea.core.image.padding import Padding
+from napari_fovea.core.image.pixels import load_covered
+from napari_fovea.core.numerics.transforms import Affine, Deformation, rotation
 from napari_fovea.io.corrections import with_geometry
-from napari_fovea.registration import Drift, Transform
+from napari_fovea.registration.transform import Drift, Transform
 
 PLANE = Image(np.random.default_rng(0).integers(1, 200, (30, 36), np.uint8))
 
 
 def turned(degrees, shift, grid=PLANE.grid):
     return Transform(
-        Linear.taking((15, 18), np.add((15, 18), shift), rotation(degrees)), grid, grid
+        Affine.taking((15, 18), np.add((15, 18), shift), rotation(degrees)), grid, grid
     )
 
 
@@ -44,7 +44,7 @@ def test_a_real_pixel_of_the_fill_value_is_data_and_so_is_a_painted_one():
 
 def test_a_deformation_leaves_padding_too(rng):
     field = rng.uniform(-4, 4, (2, 4, 4)).astype(np.float32)
-    bent = Deformation(turned(10, 2).mapping, field, Linear.of(12 * np.eye(2)))
+    bent = Deformation(turned(10, 2).mapping, field, Affine.of(12 * np.eye(2)))
     moved = Transform(bent, PLANE.grid, PLANE.grid).apply(PLANE)
     assert gaps(moved).any()
     np.testing.assert_array_equal(gaps(moved), moved.data == 0)
@@ -58,7 +58,7 @@ def test_masks_and_wholly_covered_images_have_none():
 def steadied():
     movie = Image(np.broadcast_to(PLANE.data[..., None], (3, 4, 30, 36, 3)), "TZYXS")
     grid = movie.grid.reordered("ZYX")
-    moves = (Linear.translation([time, 2 * time, -3]) for time in range(3))
+    moves = (Affine.translation([time, 2 * time, -3]) for time in range(3))
     return Drift(tuple(Transform(move, grid, grid) for move in moves)).apply(movie)
 
 

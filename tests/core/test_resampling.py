@@ -6,18 +6,18 @@ from hypothesis import strategies as st
 from scipy import ndimage as ndi
 
 from napari_fovea import Image, InputError
-from napari_fovea.core import resampling
-from napari_fovea.core.interpolation import warp
-from napari_fovea.core.resampling import resample
-from napari_fovea.core.transforms import Deformation, Linear, rotation
-from napari_fovea.core.units import conversion
+from napari_fovea.core.image.units import conversion
+from napari_fovea.core.numerics import resampling
+from napari_fovea.core.numerics.interpolation import warp
+from napari_fovea.core.numerics.resampling import resample
+from napari_fovea.core.numerics.transforms import Affine, Deformation, rotation
 
 
 @given(st.integers(2, 3), st.integers(0, 99), st.sampled_from([(0, "nearest"), (1, "linear")]))
 def test_the_kernel_agrees_with_scipy(ndim, seed, kind):
     rng, shape = np.random.default_rng(seed), (7, 9, 11)[-ndim:]
     values = rng.random(shape, np.float32)
-    linear = Linear.of(np.eye(ndim) + rng.normal(0, 0.2, (ndim, ndim)), rng.normal(0, 2, ndim))
+    linear = Affine.of(np.eye(ndim) + rng.normal(0, 0.2, (ndim, ndim)), rng.normal(0, 2, ndim))
     offsets = rng.normal(size=(ndim, *shape)).astype(np.float32)
     places = np.moveaxis(linear.map_points(np.moveaxis(np.indices(shape), 0, -1)), -1, 0) + offsets
     expected = ndi.map_coordinates(values, places, order=kind[0], mode="nearest")
@@ -32,14 +32,14 @@ def test_cubic_reproduces_a_parabola(ndim):
         return (places**2).sum(0).astype(np.float32)
 
     places, inner = np.indices((9,) * ndim), (slice(1, -2),) * ndim
-    result = warp(parabola(places), Linear.translation([0.3] * ndim), (9,) * ndim, "cubic")
+    result = warp(parabola(places), Affine.translation([0.3] * ndim), (9,) * ndim, "cubic")
     np.testing.assert_allclose(result[inner], parabola(places + 0.3)[inner], atol=1e-3)
 
 
 @pytest.mark.parametrize("dtype", ["u1", ">u2", "i8", "f8", "?"])
 def test_a_whole_pixel_shift_copies_values(rng, dtype):
     image = Image((rng.random((20, 30)) * 2**60 % (2**60 if "8" in dtype else 200)).astype(dtype))
-    result = resample(image, image.grid, Linear.translation([3, -2]), fill=1).data
+    result = resample(image, image.grid, Affine.translation([3, -2]), fill=1).data
     np.testing.assert_array_equal(result[:-3, 2:], image.data[3:, :-2])
     assert (result[-3:] == 1).all()
     assert (result[:, :2] == 1).all()
@@ -50,7 +50,7 @@ def test_sharp_edges_stay_in_range(dtype):
     pixels = np.zeros((20, 20), np.uint8)
     pixels[:, 10:] = 255
     image = Image(pixels)
-    row = resample(image, image.grid, Linear.translation([0, 0.4]), dtype=dtype).data[5]
+    row = resample(image, image.grid, Affine.translation([0, 0.4]), dtype=dtype).data[5]
     assert (np.diff(row.astype(float)) >= 0).all()
     assert (row.min(), row.max()) == (0, 255)
 
@@ -58,7 +58,7 @@ def test_sharp_edges_stay_in_range(dtype):
 def test_missing_data_does_not_spread(rng):
     pixels = rng.random((20, 20))
     pixels[5, 5], pixels[9, 9] = np.nan, np.inf
-    result = resample(Image(pixels), Image(pixels).grid, Linear.translation([0.3, 0.2]))
+    result = resample(Image(pixels), Image(pixels).grid, Affine.translation([0.3, 0.2]))
     np.testing.assert_array_equal(np.isnan(result), ~np.isfinite(pixels))
 
 
@@ -87,7 +87,7 @@ def test_shrinking_does_not_alias():
 @pytest.fixture
 def deformation(rng):
     field = ndi.gaussian_filter(rng.normal(0, 12, (2, 16, 16)), (0, 2, 2)).astype(np.float32)
-    return Deformation(Linear.of(rotation(10), (3, -4)), field, Linear.of(4 * np.eye(2)))
+    return Deformation(Affine.of(rotation(10), (3, -4)), field, Affine.of(4 * np.eye(2)))
 
 
 def test_a_deformation_moves_pixels_as_it_moves_points(rng, deformation, monkeypatch):

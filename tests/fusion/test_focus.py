@@ -9,12 +9,13 @@ from scipy import ndimage as ndi
 
 import napari_fovea as fovea
 from napari_fovea import Image, InputError
-from napari_fovea.core.interpolation import warp
-from napari_fovea.core.transforms import Linear, rotation
-from napari_fovea.fusion import alignment, focus
-from napari_fovea.fusion.moving import moved
-from napari_fovea.fusion.pyramid import enlarged, halved
-from napari_fovea.fusion.sharpness import FocusCurves
+from napari_fovea.core.numerics.interpolation import warp
+from napari_fovea.core.numerics.transforms import Affine, rotation
+from napari_fovea.fusion.focus import alignment
+from napari_fovea.fusion.focus import stacking as focus
+from napari_fovea.fusion.focus.moving import moved
+from napari_fovea.fusion.focus.pyramid import enlarged, halved
+from napari_fovea.fusion.focus.sharpness import FocusCurves
 
 STACK, DEPTH = sloping_stack()
 INSIDE = np.s_[16:-16, 16:-16]
@@ -203,7 +204,7 @@ def test_memory_does_not_grow_with_the_number_of_slices():
 )
 def test_moving_a_slice_in_runs_matches_the_general_warp(degrees, scale, shift, dtype):
     pixels = SCENE[:40, :90].astype(dtype)
-    move = Linear.taking((20, 45), np.add((20.0001, 45.0001), shift), scale * rotation(degrees))
+    move = Affine.taking((20, 45), np.add((20.0001, 45.0001), shift), scale * rotation(degrees))
     found = moved(pixels, move, (42, 80))
     planes = np.moveaxis(pixels, -1, 0)
     expected = np.dstack([warp(plane, move, (42, 80), "cubic") for plane in planes])

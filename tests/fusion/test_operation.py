@@ -10,11 +10,13 @@ from skimage.io import imread
 
 import napari_fovea as fovea
 from napari_fovea import Image, InputError
-from napari_fovea.core import driver
-from napari_fovea.core.delivery import delivered_by
 from napari_fovea.core.errors import Cancelled
-from napari_fovea.core.progress import Monitor, monitored
-from napari_fovea.fusion import focus, variational, wavelets
+from napari_fovea.core.execution import driver
+from napari_fovea.core.execution.executors import executed_by
+from napari_fovea.core.execution.progress import Monitor, monitored
+from napari_fovea.fusion.focus import stacking as focus
+from napari_fovea.fusion.modal import variational
+from napari_fovea.fusion.wavelet import rules as wavelets
 
 METHODS = ["focus", "variational", "pcnn", "dwt"]
 every_method = pytest.mark.parametrize("method", METHODS)
@@ -115,7 +117,7 @@ def test_lazy_pickled_and_threaded_runs_agree(method):
 
     lazy = run([da.from_array(one, 50) for one in PAIR])
     assert isinstance(lazy.data, da.Array)
-    with delivered_by(lambda plan: driver.run(cloudpickle.loads(cloudpickle.dumps(plan)))):
+    with executed_by(lambda plan: driver.run(cloudpickle.loads(cloudpickle.dumps(plan)))):
         pickled = run()
     with ThreadPoolExecutor(3) as pool:
         for other in (lazy, pickled, *pool.map(run, [PAIR] * 3)):
@@ -147,7 +149,7 @@ def test_progress_reaches_its_end_and_cancel_stops_the_work(method):
         monitor.cancel.set()
         return plan.compute(plan.blocks()[0])
 
-    with pytest.raises(Cancelled), monitored(monitor), delivered_by(cancel_then_run):
+    with pytest.raises(Cancelled), monitored(monitor), executed_by(cancel_then_run):
         fovea.fuse(stack, method)
 
 

@@ -8,8 +8,8 @@ from skimage.metrics import structural_similarity
 
 import napari_fovea as fovea
 from napari_fovea import Image, InputError
-from napari_fovea.fusion import comparison, losses
-from napari_fovea.fusion.measures import describe
+from napari_fovea.fusion.quality import comparison, metrics
+from napari_fovea.fusion.quality.descriptions import describe
 
 SOURCES = modalities()
 FUSED = (np.array(SOURCES) * [[[0.3]], [[0.7]]]).sum(0).round().astype(np.uint8)
@@ -105,7 +105,7 @@ def test_contextual(rng):
     assert fovea.fusion_quality(fused, sources)["contextual"] == pytest.approx(
         1 - np.mean(best), 1e-4
     )
-    assert losses.contextual(*np.zeros((2, 3, 25), np.float32)) == 0
+    assert metrics.contextual(*np.zeros((2, 3, 25), np.float32)) == 0
 
 
 def test_every_figure_is_explained_and_the_main_ones_come_first(report):

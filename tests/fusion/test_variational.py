@@ -7,10 +7,15 @@ from scipy import optimize, sparse
 
 import napari_fovea as fovea
 from napari_fovea import Image, InputError
-from napari_fovea.core.pixels import LUMA_WEIGHTS
-from napari_fovea.fusion import variational
+from napari_fovea.core.image.pixels import LUMA_WEIGHTS
 from napari_fovea.fusion.colour import add_chroma
-from napari_fovea.fusion.variational import Loss, VariationalFusion, differences, strongest_slopes
+from napari_fovea.fusion.modal import variational
+from napari_fovea.fusion.modal.variational import (
+    Loss,
+    VariationalFusion,
+    differences,
+    strongest_slopes,
+)
 
 
 def report(**settings):

@@ -7,7 +7,7 @@ from scipy import ndimage as ndi
 from skimage.io import imread
 
 import napari_fovea as fovea
-from napari_fovea.fusion import lswt, pcnn
+from napari_fovea.fusion.wavelet import lswt, pcnn
 
 METHODS = ["pcnn", "dwt", "lswt", "lswt-pcnn"]
 sides = st.integers(1, 40)

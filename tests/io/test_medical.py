@@ -20,7 +20,8 @@ from medical_phantom import (
 )
 
 import napari_fovea as fovea
-from napari_fovea.io import SeveralSeriesError, reading
+from napari_fovea.io import read as reading
+from napari_fovea.io.series import SeveralSeriesError
 
 # These come with pydicom.
 EXAMPLES = Path(pydicom.__file__).parent / "data" / "test_files"

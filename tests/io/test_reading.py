@@ -14,7 +14,8 @@ from medical_phantom import dataset, save
 from PIL import Image as Picture
 
 import napari_fovea as fovea
-from napari_fovea.io import SeveralSeriesError, can_read
+from napari_fovea.io.formats import can_read
+from napari_fovea.io.series import SeveralSeriesError
 
 IN_PIXELS = ((1, 1), ("pixel", "pixel"))
 

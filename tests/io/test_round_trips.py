@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 
 import napari_fovea as fovea
 from napari_fovea.core.errors import Cancelled
-from napari_fovea.core.image import Details
-from napari_fovea.core.progress import Monitor, monitored
-from napari_fovea.io import reading
+from napari_fovea.core.execution.progress import Monitor, monitored
+from napari_fovea.core.image.image import Details
+from napari_fovea.io import read as reading
 
 FULL_FORMATS = [".ome.tif", ".ome.zarr", ".nii", ".nii.gz"]
 

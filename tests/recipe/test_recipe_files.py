@@ -6,8 +6,8 @@ from study import recipe_of
 
 import napari_fovea as fovea
 from napari_fovea.core.parameters import parameters
-from napari_fovea.recipe import save_recipe
 from napari_fovea.recipe.catalogue import ACTIONS, function_of
+from napari_fovea.recipe.files import save_recipe
 
 STORED = Path(__file__).with_name("format_1.toml")
 DENOISE = 'format = 1\n[[steps]]\noperation = "denoise"\n'

@@ -8,11 +8,11 @@ import tifffile
 from study import MEASURING, noisy, recipe_of, scene, shifted_pair, vessels
 
 import napari_fovea as fovea
-from napari_fovea.core import driver
-from napari_fovea.core.progress import Monitor, monitored
-from napari_fovea.io.scratch import Spilling
-from napari_fovea.recipe import UnreliableError
-from napari_fovea.registration import save_transform
+from napari_fovea.core.execution import driver
+from napari_fovea.core.execution.progress import Monitor, monitored
+from napari_fovea.io.scratch import DiskExecutor
+from napari_fovea.recipe.running import UnreliableError
+from napari_fovea.registration.files import save_transform
 
 STORED = Path(__file__).with_name("format_1.toml")
 
@@ -92,7 +92,9 @@ def test_each_step_is_computed_once_and_the_last_stays_lazy(monkeypatch, most_by
     monkeypatch.setattr(driver.Plan, "compute", counted)
     recipe = recipe_of("denoise", {"operation": "denoise", "strength": 0.5})
     lazy = dask.array.from_array(movie, (1, -1, -1))
-    last = fovea.run_recipe(recipe, lazy, between_steps=Spilling(most_bytes)).saved["denoised_2"]
+    last = fovea.run_recipe(recipe, lazy, between_steps=DiskExecutor(most_bytes)).saved[
+        "denoised_2"
+    ]
     assert isinstance(last.data, dask.array.Array) == (most_bytes == 0)
     np.testing.assert_array_equal(last, expected)
     assert [(outputs, count) for (_, outputs), count in computed.items()] == [(1, 3), (1, 3)]

@@ -6,8 +6,8 @@ from registration_scenes import picture, pose, texture, view
 from scipy import ndimage as ndi
 
 from napari_fovea import register
-from napari_fovea.core.transforms import Deformation, Linear
-from napari_fovea.registration import deformable
+from napari_fovea.core.numerics.transforms import Affine, Deformation
+from napari_fovea.registration.deformable import displacement as deformable
 
 
 def places(shape):
@@ -65,7 +65,7 @@ def test_organs_slide_along_an_edge(monkeypatch):
 @settings(max_examples=10)
 @given(st.integers(2, 3), st.integers(0, 99), st.floats(0.5, 20))
 def test_no_field_is_left_folded(ndim, seed, size):
-    rng, identity = np.random.default_rng(seed), Linear.identity(ndim)
+    rng, identity = np.random.default_rng(seed), Affine.identity(ndim)
     field = deformable.unfolded(rng.normal(0, size, (ndim, *[8] * ndim)).astype("f4"), identity)
     points = rng.uniform(-2, 9, (2000, ndim))
     assert jacobians(Deformation(identity, field, identity), points).min() > 0

@@ -6,8 +6,8 @@ from registration_scenes import miss, picture, pose, texture, view
 from scipy import ndimage as ndi
 
 from napari_fovea import Image, InputError, stabilize
-from napari_fovea.core.transforms import Linear
-from napari_fovea.registration import tracking
+from napari_fovea.core.numerics.transforms import Affine
+from napari_fovea.registration.motion import tracking
 
 SHAPE = (96, 96)
 STEPS = np.array([[0, 0], [2, -3], [5, -1], [4, 2], [-1, 3]])
@@ -102,7 +102,7 @@ def test_growing_loses_nothing():
 def test_one_channel_decides_for_all_in_a_lazy_volume():
     scene, shape, steps = texture((30, 60, 60)), (12, 40, 40), [(0, 0, 0), (1, 2, -3), (-1, 4, 1)]
     frames = [
-        [texture(shape, seed=1), view(scene, shape, Linear.translation(step))] for step in steps
+        [texture(shape, seed=1), view(scene, shape, Affine.translation(step))] for step in steps
     ]
     movie = Image(da.from_array(np.array(frames)), "TCZYX", (1, 1, 2, 0.5, 0.5), units="um")
     result = stabilize(movie, channel=1)

@@ -7,19 +7,24 @@ from hypothesis import strategies as st
 from registration_scenes import picture, pose, texture, view
 from scipy import ndimage as ndi
 
-from napari_fovea.core.transforms import Linear, rotation
-from napari_fovea.registration import align_neighbours, information
-from napari_fovea.registration.correlation import SAME_CONTRAST, patch_sums, pulls
-from napari_fovea.registration.eigen_templates import correlate, principal_components, template_bank
-from napari_fovea.registration.fourier_mellin import fourier_mellin
-from napari_fovea.registration.frames import Frame, Pair, Pyramid
-from napari_fovea.registration.orientation import orientation_field
+from napari_fovea.core.numerics.transforms import Affine, rotation
+from napari_fovea.registration.linear.fourier_mellin import fourier_mellin
+from napari_fovea.registration.linear.refinement import align_neighbours
+from napari_fovea.registration.similarity import information
+from napari_fovea.registration.similarity.correlation import SAME_CONTRAST, patch_sums, pulls
+from napari_fovea.registration.similarity.frames import Frame, Pair, Pyramid
+from napari_fovea.registration.similarity.orientation import orientation_field
+from napari_fovea.registration.template.eigen_templates import (
+    correlate,
+    principal_components,
+    template_bank,
+)
 
 SHAPES = st.sampled_from([(12, 17), (20, 9), (6, 10, 11)])
 
 
 def pyramid(values):
-    return Pyramid(Frame(np.asarray(values, np.float32), Linear.identity(values.ndim)))
+    return Pyramid(Frame(np.asarray(values, np.float32), Affine.identity(values.ndim)))
 
 
 def central_differences(values):

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from registration_scenes import picture, pose, texture, view
 
 from napari_fovea import Image, InputError, match_template
-from napari_fovea.registration import matching
+from napari_fovea.registration.template import match_template as matching
 
 SHAPE = (160, 160)
 BOX = np.array([[29.5, 49.5], [29.5, 89.5], [59.5, 89.5], [59.5, 49.5]])

@@ -9,13 +9,14 @@ from scipy.spatial.transform import Rotation
 
 from napari_fovea import Image, InputError, register, samples
 from napari_fovea.core.errors import Cancelled
-from napari_fovea.core.progress import Monitor, monitored
-from napari_fovea.core.transforms import Linear, rotation
-from napari_fovea.registration import Comparison, reading
+from napari_fovea.core.execution.progress import Monitor, monitored
+from napari_fovea.core.numerics.transforms import Affine, rotation
+from napari_fovea.registration.overlays import Comparison
+from napari_fovea.registration.similarity import reading
 
 SHAPE, VOLUME = (128, 150), (40, 48, 48)
 CT, PET = [0, 0.5, 0.6, 0.2, 1], [0, 0.2, 1, 0.7, 0.1]
-STILL = Linear.identity(2)
+STILL = Affine.identity(2)
 
 
 def views(truth, noise=0.01):
@@ -71,7 +72,7 @@ def test_a_whole_pixel_shift_returns_the_very_same_values():
 def test_a_small_image_is_found_in_a_large_one_either_way():
     large, small = picture()[:300, :300], (64, 80)
     moved = pose(small, -120, 1.2, (60, -40))
-    part, truth = view(large, small, moved), moved @ Linear.translation([-118, -110])
+    part, truth = view(large, small, moved), moved @ Affine.translation([-118, -110])
     assert miss(register(part, large).transform, truth.inverse(), small) < 0.1
     assert miss(register(large, part).transform.inverse(), truth.inverse(), small) < 0.1
 
@@ -118,7 +119,7 @@ def test_pixel_sizes_units_and_origins_meet_in_the_world():
         ("um", "um"),
         (0.5, 0.5),
     )
-    expected = Linear.of(500 * np.eye(2), (90_000, -20_000)) @ truth @ Linear.of(2 * np.eye(2))
+    expected = Affine.of(500 * np.eye(2), (90_000, -20_000)) @ truth @ Affine.of(2 * np.eye(2))
     assert miss(result.transform, expected, SHAPE, 0.5) < 100
     assert result.transform.scale == pytest.approx(1)
 
@@ -127,7 +128,7 @@ def test_an_image_with_no_pixel_size_borrows_the_others():
     truth = pose(SHAPE, 35)
     fixed, moving = views(truth)
     result = register(Image(fixed, spacing=(0.1, 0.1), units="um"), moving)
-    assert miss(result.transform, truth @ Linear.of(10 * np.eye(2)), SHAPE, 0.1) < 0.1
+    assert miss(result.transform, truth @ Affine.of(10 * np.eye(2)), SHAPE, 0.1) < 0.1
 
 
 def test_a_volume_with_anisotropic_voxels_at_any_rotation():
@@ -155,9 +156,9 @@ def test_an_aligned_pet_of_part_of_a_ct_stays_put(rng, uptake):
     tissues = body((56, 64, 64), seed=1)
     ct = Image(scan(tissues, CT), spacing=(2, 2, 2), units="mm")
     blurred = scan(tissues, uptake, blur=2.5)[14:42:2, ::2, ::2]
-    placed = Linear.of(4 * np.eye(3), (28, 0, 0)).matrix
+    placed = Affine.of(4 * np.eye(3), (28, 0, 0)).matrix
     pet = Image(blurred + rng.normal(0, 0.02, blurred.shape), affine=placed, units="mm")
-    assert miss(register(ct, pet).transform, Linear.identity(3), ct.shape, 2) < 1
+    assert miss(register(ct, pet).transform, Affine.identity(3), ct.shape, 2) < 1
 
 
 ROWS, COLUMNS = np.indices((100, 100))
@@ -227,7 +228,7 @@ def test_without_resampling_the_pixels_are_shared_and_placed():
     fixed, moving = views(truth := pose(SHAPE, 35, 1.1))
     result = register(fixed, moving, resample=False)
     assert result.image.data is moving
-    assert miss(Linear(result.image.affine), truth.inverse(), SHAPE) < 0.1
+    assert miss(Affine(result.image.affine), truth.inverse(), SHAPE) < 0.1
 
 
 @pytest.mark.parametrize(("turn", "is_shared"), [((20, 0, 0), True), ((0, 8, 0), False)])

@@ -6,18 +6,19 @@ import SimpleITK
 from registration_scenes import texture
 
 from napari_fovea import Image, InputError, load_transform
-from napari_fovea.core.image import Details
-from napari_fovea.core.transforms import Deformation, Linear, rotation
-from napari_fovea.registration import Drift, Transform, save_transform
+from napari_fovea.core.image.image import Details
+from napari_fovea.core.numerics.transforms import Affine, Deformation, rotation
+from napari_fovea.registration.files import save_transform
+from napari_fovea.registration.transform import Drift, Transform
 
 STORED = Path(__file__).with_name("data") / "transform_v1.json"
 FIXED = Image(np.empty((30, 40)), spacing=(0.5, 0.5), units="um").grid
 MOVING = Image(np.empty((50, 50)), spacing=(400, 400), units="nm").grid
-TURN = Linear.of(rotation(10), (3, -1))
+TURN = Affine.of(rotation(10), (3, -1))
 FIELD = np.arange(12, dtype=np.float32).reshape(2, 2, 3) / 10
 LINEAR = Transform.from_common_unit(TURN, FIXED, MOVING)
 BENT = Transform.from_common_unit(
-    Deformation(TURN, FIELD, Linear.of(10 * np.eye(2))), FIXED, MOVING
+    Deformation(TURN, FIELD, Affine.of(10 * np.eye(2))), FIXED, MOVING
 )
 POINTS = np.array([[0.0, 0], [10, 10], [5, 12]])
 
@@ -92,7 +93,7 @@ def test_a_file_is_not_replaced_unasked(tmp_path):
 def test_simpleitk_maps_the_same_points_to_the_same_places(tmp_path, rng, ndim):
     grid = Image(np.empty((20,) * ndim)).grid
     transform = Transform(
-        Linear.of(rng.normal(size=(ndim, ndim)), rng.normal(size=ndim)), grid, grid
+        Affine.of(rng.normal(size=(ndim, ndim)), rng.normal(size=ndim)), grid, grid
     )
     save_transform(transform, tmp_path / "t.tfm")
     theirs = SimpleITK.ReadTransform(str(tmp_path / "t.tfm"))

@@ -10,7 +10,7 @@ from napari_fovea.denoising.network import FORMAT_KEY, SHIPPED_MODEL, load_denoi
 from napari_fovea.training.denoiser import __main__ as command
 from napari_fovea.training.denoiser import export, losses, operation
 from napari_fovea.training.denoiser.patches import PatchSource
-from napari_fovea.vessels.network import model_path
+from napari_fovea.vessels.segmentation.network import model_path
 
 SCENE = data.camera()[:256, 128:384].astype(float)
 

@@ -6,13 +6,13 @@ import pytest
 import torch
 from vessel_phantoms import bed, fluorescence, fundus
 
-from napari_fovea.core.inference import load_network
+from napari_fovea.core.execution.inference import load_network
 from napari_fovea.training.loop import Schedule, Trainer
 from napari_fovea.training.vessels import examples, export, microscopy, retina
 from napari_fovea.training.vessels.__main__ import main
 from napari_fovea.training.vessels.losses import batch_loss
 from napari_fovea.training.vessels.trees import draw_tree
-from napari_fovea.vessels.network import model_path
+from napari_fovea.vessels.segmentation.network import model_path
 
 
 @pytest.fixture

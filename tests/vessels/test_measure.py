@@ -10,9 +10,9 @@ from skimage.measure import euler_number
 from vessel_phantoms import ALONG, arc_length, line, tubes, wave
 
 from napari_fovea import Image, InputError, measure_vessels
-from napari_fovea.vessels import VesselMask
-from napari_fovea.vessels.measuring.frame import fractal_dimension
-from napari_fovea.vessels.measuring.thinning import thin
+from napari_fovea.vessels.measurement.frame import fractal_dimension
+from napari_fovea.vessels.measurement.thinning import thin
+from napari_fovea.vessels.segmentation.result import VesselMask
 
 SHAPE = (120, 120)
 FORK = [line((60, 60), end) for end in ((10, 55), (95, 15), (100, 100))]

@@ -8,8 +8,9 @@ from vessel_phantoms import bed, dice, fluorescence, fundus
 
 from napari_fovea import Image, InputError, segment_vessels
 from napari_fovea.core.errors import Cancelled
-from napari_fovea.core.progress import Monitor, monitored
-from napari_fovea.vessels import scene, segment
+from napari_fovea.core.execution.progress import Monitor, monitored
+from napari_fovea.vessels.segmentation import scene
+from napari_fovea.vessels.segmentation import segment_vessels as segment
 
 VESSELS = bed()
 PICTURE = fluorescence(VESSELS)

@@ -3,7 +3,7 @@ import pytest
 from registration_scenes import picture, pose, view
 
 import napari_fovea as fovea
-from napari_fovea.widgets.geometry import Correction
+from napari_fovea.widgets.layers.geometry import Correction
 
 SHAPE = (96, 110)
 TRUTH = pose(SHAPE, 25, 1.1, (4, -6))

@@ -3,7 +3,7 @@ import pandas as pd
 from registration_scenes import picture, pose, view
 
 import napari_fovea as fovea
-from napari_fovea.widgets import table
+from napari_fovea.widgets.controls import table
 
 SHAPE = (64, 64)
 MOVIE = np.array(

@@ -3,8 +3,8 @@ import pytest
 from skimage import data
 
 import napari_fovea as fovea
-from napari_fovea.widgets import train_denoiser
-from napari_fovea.widgets.file_layers import image_of, layers_of
+from napari_fovea.widgets.layers.file_layers import image_of, layers_of
+from napari_fovea.widgets.panels import train_denoiser
 
 SCENE = data.camera()[:128, 128:256]
 

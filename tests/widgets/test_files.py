@@ -9,10 +9,10 @@ from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QApplication, QInputDialog, QLineEdit
 
 import napari_fovea as fovea
-from napari_fovea.core.image import Details
-from napari_fovea.widgets import open_files
-from napari_fovea.widgets.geometry import Correction, Guess, layer_matrix
-from napari_fovea.widgets.sources import Source
+from napari_fovea.core.image.image import Details
+from napari_fovea.widgets.layers.geometry import Correction, Guess, layer_matrix
+from napari_fovea.widgets.layers.sources import Source
+from napari_fovea.widgets.plugin import open_files
 
 SUFFIXES = [".ome.tif", ".ome.zarr", ".nii.gz"]
 

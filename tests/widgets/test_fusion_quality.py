@@ -4,8 +4,8 @@ import pytest
 from fusion.scenes import GREY, head, modalities, sloping_stack
 
 import napari_fovea as fovea
-from napari_fovea.widgets import table
-from napari_fovea.widgets.fusion_quality import shortened
+from napari_fovea.widgets.controls import table
+from napari_fovea.widgets.panels.fusion_quality import shortened
 
 
 def test_fusions_compare_side_by_side_and_save(

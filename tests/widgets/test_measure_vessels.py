@@ -4,7 +4,8 @@ import pytest
 from vessel_phantoms import fundus, line, tubes
 
 from napari_fovea import Image, measure_vessels
-from napari_fovea.widgets import centrelines, table
+from napari_fovea.widgets.annotations import centrelines
+from napari_fovea.widgets.controls import table
 
 FORK = tubes([line((60, 60), end) for end in ((10, 55), (95, 15), (100, 100))], 3, (120, 120))
 PLACEMENT = {"scale": (0.5, 0.5), "translate": (100, 200), "units": "um"}

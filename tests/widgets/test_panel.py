@@ -13,13 +13,13 @@ import pytest
 from annotated_types import Interval
 from qtpy.QtCore import QThreadPool
 
+from napari_fovea.core.execution.progress import checkpoint, stage
 from napari_fovea.core.image import Image, as_image
 from napari_fovea.core.parameters import Display, operation
-from napari_fovea.core.progress import checkpoint, stage
-from napari_fovea.widgets.panel import Panel
-from napari_fovea.widgets.pickers import LayerPicker, LayersPicker
-from napari_fovea.widgets.results import Outcome, image_layer, made_by
-from napari_fovea.widgets.sources import as_channels
+from napari_fovea.widgets.base.panel import Panel
+from napari_fovea.widgets.controls.pickers import LayerPicker, LayersPicker
+from napari_fovea.widgets.layers.results import Outcome, image_layer, made_by
+from napari_fovea.widgets.layers.sources import as_channels
 
 
 @operation

@@ -7,7 +7,7 @@ from skimage import data
 
 import napari_fovea as fovea
 from napari_fovea.io import scratch
-from napari_fovea.widgets import early_look, preview, view
+from napari_fovea.widgets.base import first_frame, preview, view
 
 
 @pytest.fixture
@@ -94,7 +94,7 @@ def test_it_leaves_no_layer_behind(viewer, open_panel, qtbot, movie, ending):
 def test_a_large_result_shows_its_frame_early_and_lives_on_disk(
     viewer, open_panel, press_run, movie, monkeypatch
 ):
-    monkeypatch.setattr(early_look, "MOST_BYTES_IN_MEMORY", 0)
+    monkeypatch.setattr(first_frame, "MOST_BYTES_IN_MEMORY", 0)
     monkeypatch.setattr(scratch, "LARGEST_PLAIN_SIDE", 180)
     monkeypatch.setattr(scratch, "COARSEST_SIDE", 100)
     viewer.dims.set_point(0, 2)
@@ -113,7 +113,7 @@ def test_a_large_result_shows_its_frame_early_and_lives_on_disk(
 def test_a_mask_on_disk_can_be_painted_or_says_why_not(
     viewer, open_panel, press_run, monkeypatch, largest_plain_side
 ):
-    monkeypatch.setattr(early_look, "MOST_BYTES_IN_MEMORY", 0)
+    monkeypatch.setattr(first_frame, "MOST_BYTES_IN_MEMORY", 0)
     monkeypatch.setattr(scratch, "LARGEST_PLAIN_SIDE", largest_plain_side)
     monkeypatch.setattr(scratch, "COARSEST_SIDE", 200)
     retina = data.retina()[::4, ::4]

@@ -3,7 +3,7 @@ import pytest
 from registration_scenes import picture, pose, texture, view
 
 import napari_fovea as fovea
-from napari_fovea.widgets import transforms
+from napari_fovea.widgets.annotations import transforms
 
 SHAPE = (96, 110)
 TRUTH = pose(SHAPE, 25, 1.1, (4, -6))

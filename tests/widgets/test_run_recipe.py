@@ -17,9 +17,9 @@ from study import (
 
 import napari_fovea as fovea
 from napari_fovea.cli import app
-from napari_fovea.recipe import save_recipe
-from napari_fovea.widgets import save_recipe as saving
-from napari_fovea.widgets.save_recipe import recipe_of as recipe_behind
+from napari_fovea.recipe.files import save_recipe
+from napari_fovea.widgets.plugin import save_recipe as saving
+from napari_fovea.widgets.plugin.save_recipe import recipe_of as recipe_behind
 
 
 @pytest.fixture

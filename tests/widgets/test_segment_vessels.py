@@ -3,7 +3,7 @@ import pytest
 from vessel_phantoms import bed, fluorescence, fundus
 
 from napari_fovea import segment_vessels
-from napari_fovea.widgets import segment_vessels as widget
+from napari_fovea.widgets.panels import segment_vessels as widget
 
 PHOTOGRAPH = fundus(200)[0]
 PICTURE = fluorescence(bed(96))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from napari_fovea.core.errors import InputError
-from napari_fovea.recipe.spelling import located, nearest_name
+from napari_fovea.recipe.suggestions import located, nearest_name
 
 CASE_COLUMN = "case"
 SEPARATORS = ",;\t|"

@@ -7,13 +7,20 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from napari_fovea.batch.case_table import CASE_COLUMN, read_rows
-from napari_fovea.batch.ledger import Ledger
+from napari_fovea.batch.state import Ledger
 from napari_fovea.core.errors import InputError
-from napari_fovea.core.progress import checkpoint
-from napari_fovea.io import can_read, split_name
-from napari_fovea.io.formats import DICOM_INDEX, PathLike, absolute, file_format, is_zarr
+from napari_fovea.core.execution.progress import checkpoint
+from napari_fovea.io.formats import (
+    DICOM_INDEX,
+    PathLike,
+    absolute,
+    can_read,
+    file_format,
+    is_zarr,
+    split_name,
+)
 from napari_fovea.io.slices import Name
-from napari_fovea.recipe import Recipe
+from napari_fovea.recipe.model import Recipe
 
 
 @dataclass(frozen=True)

@@ -14,11 +14,11 @@ import cloudpickle
 import dask.config
 from numpy.typing import NDArray
 
-from napari_fovea.batch.drafting import Drafts, Task, draft_case, failed
-from napari_fovea.batch.ledger import file_states
-from napari_fovea.core import driver
-from napari_fovea.core.delivery import Delivery, delivered_by
+from napari_fovea.batch.state import file_states
+from napari_fovea.batch.worker import Drafts, Task, draft_case, failed
 from napari_fovea.core.errors import InputError
+from napari_fovea.core.execution import driver
+from napari_fovea.core.execution.executors import Executor, executed_by
 from napari_fovea.core.image import Image
 
 CONNECT_SECONDS = 15
@@ -79,7 +79,7 @@ class Cluster:
         for task in spread:
             yield task, draft_case(start(task), self.spread)
 
-    def spread(self, delivery: Delivery) -> Delivery:
+    def spread(self, delivery: Executor) -> Executor:
         """`delivery`, with its blocks computed by the workers."""
 
         def deliver(plan: driver.Plan[Any]) -> list[Image]:
@@ -143,7 +143,7 @@ def _draft_on_worker(task: _Sealed) -> Drafts:
 
 def _compute_on_worker(plan: driver.Plan[Any], block: _Sealed) -> list[NDArray[Any]]:
     _keep_reading_local()
-    with delivered_by(driver.run):
+    with executed_by(driver.run):
         return plan.compute(block.content)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from html import escape
 from string import Template
 
-from napari_fovea.batch.ledger import Picture, Record
+from napari_fovea.batch.state import Picture, Record
 
 # The worst first.
 STATUSES = "failed", "unreliable", "flagged", "done"

@@ -7,13 +7,13 @@ from typing import Any
 import pandas as pd
 
 from napari_fovea.batch.cases import Case
-from napari_fovea.batch.drafting import printable
-from napari_fovea.batch.ledger import Ledger, Record
 from napari_fovea.batch.page import as_page
+from napari_fovea.batch.state import Ledger, Record
+from napari_fovea.batch.worker import printable
 from napari_fovea.core.tables import write_csv
-from napari_fovea.recipe import Recipe
 from napari_fovea.recipe.files import as_toml
 from napari_fovea.recipe.findings import IMAGES
+from napari_fovea.recipe.model import Recipe
 
 OWNER = ""
 PAGE = "report.html"

@@ -11,7 +11,10 @@ from typing import get_args
 from napari_fovea.batch import report
 from napari_fovea.batch.cases import Case
 from napari_fovea.batch.cluster import Cluster, connected
-from napari_fovea.batch.drafting import (
+from napari_fovea.batch.page import tally
+from napari_fovea.batch.protection import Protected
+from napari_fovea.batch.state import Ledger, Record, digest, stamp
+from napari_fovea.batch.worker import (
     Drafts,
     FileFormat,
     Task,
@@ -21,16 +24,13 @@ from napari_fovea.batch.drafting import (
     printable,
     this_version,
 )
-from napari_fovea.batch.ledger import Ledger, Record, digest, stamp
-from napari_fovea.batch.page import tally
-from napari_fovea.batch.protection import Protected
 from napari_fovea.core.errors import InputError
-from napari_fovea.core.progress import checkpoint, stage
+from napari_fovea.core.execution.progress import checkpoint, stage
 from napari_fovea.io.formats import PathLike, absolute
-from napari_fovea.recipe import Recipe
 from napari_fovea.recipe.files import as_toml
+from napari_fovea.recipe.model import Recipe
 from napari_fovea.recipe.parsing import unused_name
-from napari_fovea.recipe.spelling import require_known
+from napari_fovea.recipe.suggestions import require_known
 
 # What some file system or other takes in no name, and a dot that would hide the file.
 NOT_IN_NAMES = re.compile(r'^\.|[\\/:*?"<>|\x00-\x1f]')

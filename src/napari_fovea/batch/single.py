@@ -5,15 +5,16 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from napari_fovea.batch.cluster import connected
-from napari_fovea.batch.drafting import compute_into, file_endings, this_version
-from napari_fovea.batch.ledger import digest
 from napari_fovea.batch.protection import Protected
+from napari_fovea.batch.state import digest
+from napari_fovea.batch.worker import compute_into, file_endings, this_version
 from napari_fovea.core.errors import InputError
 from napari_fovea.core.tables import write_csv
-from napari_fovea.io import split_name, written_whole
-from napari_fovea.io.writing import ENDINGS, WRITERS, require_free
-from napari_fovea.recipe import Recipe, RecipeResult
+from napari_fovea.io.formats import split_name
+from napari_fovea.io.write import ENDINGS, WRITERS, require_free, written_whole
 from napari_fovea.recipe.findings import IMAGES
+from napari_fovea.recipe.model import Recipe
+from napari_fovea.recipe.running import RecipeResult
 
 
 def run_to_file(

@@ -7,10 +7,10 @@ import numpy as np
 import PIL.Image
 from numpy.typing import NDArray
 
-from napari_fovea.batch.ledger import Picture
+from napari_fovea.batch.state import Picture
 from napari_fovea.core.image import Image
-from napari_fovea.core.pixels import Floats, luma, read
-from napari_fovea.core.units import conversion, length_unit
+from napari_fovea.core.image.pixels import Float32Array, luma, read
+from napari_fovea.core.image.units import conversion, length_unit
 
 SIDE = 320
 # Every nth pixel is read, up to this many a side, and those are then averaged.
@@ -30,7 +30,7 @@ def thumbnail(image: Image, caption: str, over: Image | None = None) -> Picture:
     return Picture(caption, base64.b64encode(content.getvalue()).decode())
 
 
-def _shown(image: Image) -> Floats:
+def _shown(image: Image) -> Float32Array:
     """(1 or 3, Y, X) values from 0 to 1. Up to three channels are green, magenta and blue."""
     step = -(-max(image.grid.sizes("YX")) // MOST_READ)
     index: dict[str, int | slice] = {axis: image.grid.size(axis) // 2 for axis in "TZ"}
@@ -42,7 +42,7 @@ def _shown(image: Image) -> Floats:
     return np.concatenate([planes[1], planes[0], np.maximum(planes[1], planes[-1])])
 
 
-def _stretched(values: Floats, image: Image) -> Floats:
+def _stretched(values: Float32Array, image: Image) -> Float32Array:
     finite = values[np.isfinite(values)]
     if image.dtype == bool or not finite.size:
         return np.nan_to_num(values)
@@ -52,7 +52,7 @@ def _stretched(values: Floats, image: Image) -> Floats:
     return np.asarray(np.nan_to_num(np.clip(stretched, 0, 1)), np.float32)
 
 
-def _as_bytes(shown: Floats) -> NDArray[np.uint8]:
+def _as_bytes(shown: Float32Array) -> NDArray[np.uint8]:
     colour = np.broadcast_to(shown, (3, *shown.shape[1:]))
     return np.moveaxis(np.rint(255 * colour).astype(np.uint8), 0, -1)
 

@@ -7,8 +7,8 @@ from rich.console import Console, RenderableType
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
 from rich.text import Text
 
+from napari_fovea.core.execution.progress import Monitor, monitored
 from napari_fovea.core.explanation import explain
-from napari_fovea.core.progress import Monitor, monitored
 
 SUCCEEDED, FAILED, INTERRUPTED = 0, 1, 130
 

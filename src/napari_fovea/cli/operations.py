@@ -15,12 +15,11 @@ from napari_fovea.cli.run import to_file, to_folder
 from napari_fovea.cli.wildcards import expanded
 from napari_fovea.core import parameters as records
 from napari_fovea.core.errors import InputError
-from napari_fovea.io import split_name
-from napari_fovea.io.formats import absolute
-from napari_fovea.io.writing import ENDINGS
-from napari_fovea.recipe import Recipe, parse_recipe
+from napari_fovea.io.formats import absolute, split_name
+from napari_fovea.io.write import ENDINGS
 from napari_fovea.recipe.catalogue import ACTIONS, function_of, slots
-from napari_fovea.recipe.model import FORMAT_VERSION
+from napari_fovea.recipe.model import FORMAT_VERSION, Recipe
+from napari_fovea.recipe.parsing import parse_recipe
 
 OPERATIONS = {
     "fuse": "fuse",

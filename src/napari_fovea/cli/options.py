@@ -5,9 +5,9 @@ from typing import Annotated
 
 from cyclopts import Group, Parameter
 
-from napari_fovea.batch.drafting import FileFormat
+from napari_fovea.batch.worker import FileFormat
 from napari_fovea.core.errors import InputError
-from napari_fovea.recipe import Recipe
+from napari_fovea.recipe.model import Recipe
 
 READING = Parameter(group=Group("Reading", sort_key=2))
 WRITING = Parameter(group=Group("Writing and running", sort_key=3))

@@ -4,13 +4,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated
 
-from napari_fovea.batch import Case, find_cases, run_batch
-from napari_fovea.batch.ledger import Record
+from napari_fovea.batch.cases import Case, find_cases
+from napari_fovea.batch.running import run_batch
 from napari_fovea.batch.single import run_to_file
+from napari_fovea.batch.state import Record
 from napari_fovea.cli.console import FAILED, SUCCEEDED, explained, progress_bar, say
 from napari_fovea.cli.options import NO_OPTIONS, WRITING, Options
 from napari_fovea.cli.wildcards import expanded
-from napari_fovea.recipe import Recipe, load_recipe
+from napari_fovea.recipe.files import load_recipe
+from napari_fovea.recipe.model import Recipe
 
 HOW_TO_NAME_AXES = "Name them with --axes."
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from napari_fovea.core.errors import NoDataError
+from napari_fovea.core.execution.progress import staged_map
 from napari_fovea.core.image import Image
-from napari_fovea.core.pixels import Floats, Scale
-from napari_fovea.core.progress import staged_map
-from napari_fovea.core.sampling import unit_scale, value_range
+from napari_fovea.core.image.pixels import Float32Array, Scale
+from napari_fovea.core.image.sampling import unit_scale, value_range
 from napari_fovea.denoising.noise import NoiseModel, measure_noise
 from napari_fovea.denoising.patches import colour_planes, informative, sample_patches
 
@@ -18,16 +18,16 @@ class ChannelNoise:
     """`mixing` has a row for each plane, and `planes` has its noise after `scale`."""
 
     scale: Scale
-    mixing: Floats
+    mixing: Float32Array
     planes: tuple[NoiseModel, ...]
 
-    def split(self, samples: Floats) -> Floats:
+    def split(self, samples: Float32Array) -> Float32Array:
         """(samples, ...) values as (planes, ...)."""
-        planes: Floats = np.einsum("ps,s...->p...", self.mixing, samples)
+        planes: Float32Array = np.einsum("ps,s...->p...", self.mixing, samples)
         return planes
 
-    def join(self, planes: Floats) -> Floats:
-        samples: Floats = np.einsum("ps,p...->s...", self.mixing, planes)
+    def join(self, planes: Float32Array) -> Float32Array:
+        samples: Float32Array = np.einsum("ps,p...->s...", self.mixing, planes)
         return samples
 
     def in_image_units(self) -> NoiseModel:

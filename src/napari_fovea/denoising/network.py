@@ -6,8 +6,8 @@ import numpy as np
 from scipy.special import expit
 
 from napari_fovea.core.errors import InputError
-from napari_fovea.core.inference import Network, load_network
-from napari_fovea.core.pixels import Floats
+from napari_fovea.core.execution.inference import Network, load_network
+from napari_fovea.core.image.pixels import Float32Array
 
 SHIPPED_MODEL = Path(__file__).with_name("denoiser.onnx")
 FORMAT_KEY = "fovea_denoiser_format"
@@ -29,8 +29,8 @@ def load_denoiser(path: Path | None = None) -> Network:
 
 
 def predict(
-    network: Network, plane: Floats, level: Floats, correlation: tuple[float, ...]
-) -> tuple[Floats, Floats]:
+    network: Network, plane: Float32Array, level: Float32Array, correlation: tuple[float, ...]
+) -> tuple[Float32Array, Float32Array]:
     """The noise in `plane`, and each pixel's chance of lying on an edge."""
     rows, columns = plane.shape
     padding = (0, -rows % STRIDE), (0, -columns % STRIDE)

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_fovea.core.filters import gaussian
-from napari_fovea.core.pixels import Floats, Scale
+from napari_fovea.core.image.pixels import Float32Array, Scale
+from napari_fovea.core.numerics.filters import gaussian
 from napari_fovea.denoising import spectrum
 
 # The blur that stands in for the unknown signal when a pixel's noise level is looked up.
@@ -37,12 +37,12 @@ class NoiseModel:
     def uniform(cls, sigma: float, correlation: tuple[float, ...] = WHITE) -> "NoiseModel":
         return cls(sigma, 0.0, sigma**2, correlation)
 
-    def level(self, plane: Floats) -> Floats:
+    def level(self, plane: Float32Array) -> Float32Array:
         """The standard deviation at each pixel of the noisy `plane`."""
         if not self.gain:
             return np.full_like(plane, self.sigma)
         variance = np.maximum(self.gain * gaussian(plane, SIGNAL_BLUR) + self.offset, 0)
-        level: Floats = np.sqrt(variance + VARIANCE_FLOOR * self.sigma**2)
+        level: Float32Array = np.sqrt(variance + VARIANCE_FLOOR * self.sigma**2)
         return level
 
     def times(self, factor: float) -> "NoiseModel":
@@ -59,7 +59,7 @@ class NoiseModel:
         return NoiseModel(self.sigma * scale.span, gain, offset, self.correlation)
 
 
-def measure_noise(patches: Floats) -> NoiseModel:
+def measure_noise(patches: Float32Array) -> NoiseModel:
     """The noise in (count, side, side) `patches`.
 
     Fine detail in flat patches shows how the variance grows with the signal. With that divided

@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from napari_fovea.core.execution.progress import checkpoint
 from napari_fovea.core.image import Image
-from napari_fovea.core.pixels import Floats, Scale, read
-from napari_fovea.core.progress import checkpoint
-from napari_fovea.core.sampling import sample_windows
+from napari_fovea.core.image.pixels import Float32Array, Scale, read
+from napari_fovea.core.image.sampling import sample_windows
 from napari_fovea.denoising.spectrum import PATCH_SIDE
 
 MOST_PATCHES = 8000
@@ -17,7 +17,7 @@ SPIKE_SHARE = 0.3
 CLIPPED_SHARE = 0.1
 
 
-def sample_patches(image: Image, scale: Scale) -> Floats:
+def sample_patches(image: Image, scale: Scale) -> Float32Array:
     """Whole patches from all over `image`, as (1 or 3 samples, count, side, side)."""
     windows = sample_windows(image.grid)
     found = []
@@ -31,7 +31,7 @@ def sample_patches(image: Image, scale: Scale) -> Floats:
     return patches[:, np.isfinite(patches).all((0, 2, 3))]
 
 
-def colour_planes(patches: Floats) -> Floats:
+def colour_planes(patches: Float32Array) -> Float32Array:
     """Orthonormal rows that mix the samples into planes of unrelated detail, brightness first.
 
     A photograph gives luma and two chromas, and unrelated fluorescence channels stay apart.
@@ -48,7 +48,7 @@ def colour_planes(patches: Floats) -> Floats:
     return np.asarray(rows * np.copysign(1, rows.sum(1, keepdims=True)), np.float32)
 
 
-def informative(patches: Floats) -> Floats:
+def informative(patches: Float32Array) -> Float32Array:
     """Those of one plane's patches that show its noise: not padding, clipping or hot pixels."""
     if not patches.size:
         return patches

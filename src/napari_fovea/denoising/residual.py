@@ -3,9 +3,9 @@
 import numpy as np
 from scipy import ndimage as ndi
 
-from napari_fovea.core.filters import gaussian
-from napari_fovea.core.parallel import kernel, over_rows
-from napari_fovea.core.pixels import Floats, Mask
+from napari_fovea.core.execution.parallel import kernel, over_rows
+from napari_fovea.core.image.pixels import Float32Array, Mask
+from napari_fovea.core.numerics.filters import gaussian
 from napari_fovea.denoising.network import STRIDE
 
 # A hot pixel stands this many deviations above its neighbours...
@@ -17,14 +17,14 @@ CONSTANT_SIDE = 2 * STRIDE - 1
 BRIGHTNESS_BLUR = 1.5
 
 
-def hot_pixels(plane: Floats, level: Floats) -> Floats:
+def hot_pixels(plane: Float32Array, level: Float32Array) -> Float32Array:
     """How far each hot pixel stands above its neighbours' mean, and zero elsewhere."""
     excess = np.zeros_like(plane)
     over_rows(_hot_rows, *plane.shape, np.pad(plane, 1, "reflect"), level, excess)
     return excess
 
 
-def constant_regions(plane: Floats) -> Mask:
+def constant_regions(plane: Float32Array) -> Mask:
     """Padding and saturated areas: pixels in a square that holds one value alone."""
     rows, columns = (side // STRIDE * STRIDE for side in plane.shape)
     corners = plane[:rows:STRIDE, :columns:STRIDE].repeat(STRIDE, 0).repeat(STRIDE, 1)
@@ -35,7 +35,7 @@ def constant_regions(plane: Floats) -> Mask:
     return np.asarray(ndi.maximum_filter(centres, CONSTANT_SIDE))
 
 
-def without_local_mean(noise: Floats, counted: Mask) -> Floats:
+def without_local_mean(noise: Float32Array, counted: Mask) -> Float32Array:
     """`noise` where `counted`, less its local mean, so that removing it moves no brightness."""
     weight = counted.astype(np.float32)
     sums, counts = (
@@ -48,15 +48,17 @@ def without_local_mean(noise: Floats, counted: Mask) -> Floats:
     return (noise - smooth) * weight
 
 
-def _block_sums(plane: Floats) -> Floats:
+def _block_sums(plane: Float32Array) -> Float32Array:
     padded = np.pad(plane, [(0, -side % STRIDE) for side in plane.shape])
     bands = padded.reshape(-1, STRIDE, padded.shape[1]).sum(1)
-    sums: Floats = bands.reshape(len(bands), -1, STRIDE).sum(2)
+    sums: Float32Array = bands.reshape(len(bands), -1, STRIDE).sum(2)
     return sums
 
 
 @kernel
-def _hot_rows(padded: Floats, level: Floats, excess: Floats, start: int, stop: int) -> None:
+def _hot_rows(
+    padded: Float32Array, level: Float32Array, excess: Float32Array, start: int, stop: int
+) -> None:
     for row in range(start, stop):
         for column in range(excess.shape[1]):
             value, height = padded[row + 1, column + 1], HOT_HEIGHT * level[row, column]

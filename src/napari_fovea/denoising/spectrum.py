@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from scipy import fft, optimize
 from scipy import ndimage as ndi
 
-from napari_fovea.core.pixels import Floats
+from napari_fovea.core.image.pixels import Float32Array
 
-Doubles = NDArray[np.float64]
+Float64Array = NDArray[np.float64]
 
 PATCH_SIDE = 12
 # Each coefficient's place in the cosine transform. The first, the patch's mean, is left out.
@@ -46,14 +46,14 @@ class _Fit(NamedTuple):
     correlation: tuple[float, ...]
 
 
-def patch_power(patches: Floats) -> Doubles:
+def patch_power(patches: Float32Array) -> Float64Array:
     """Each patch's squared cosine coefficients, as (count, frequencies)."""
     coefficients = fft.dctn(patches.astype(np.float64), axes=(1, 2), norm="ortho")
-    power: Doubles = coefficients.reshape(len(patches), -1)[:, 1:] ** 2
+    power: Float64Array = coefficients.reshape(len(patches), -1)[:, 1:] ** 2
     return power
 
 
-def find_noise(power: Doubles) -> tuple[float, tuple[float, ...]]:
+def find_noise(power: Float64Array) -> tuple[float, tuple[float, ...]]:
     """The variance and the correlations of the noise in patches of this `power`."""
     flat = _flat_power(power)
     flat += 1e-9 * flat.mean()
@@ -69,7 +69,7 @@ def find_noise(power: Doubles) -> tuple[float, tuple[float, ...]]:
     return fit.variance * (1 + CORRELATED_MARGIN * max(fit.correlation)), fit.correlation
 
 
-def flat_detail(means: Doubles, power: Doubles) -> Doubles:
+def flat_detail(means: Float64Array, power: Float64Array) -> Float64Array:
     """The mean brightness of the flattest patches, and a measure of their fine detail's power."""
     halves = []
     for measured in (HALF, ~HALF):
@@ -80,7 +80,7 @@ def flat_detail(means: Doubles, power: Doubles) -> Doubles:
     return np.asarray(np.mean(halves, 0))
 
 
-def _flat_power(power: Doubles) -> Doubles:
+def _flat_power(power: Float64Array) -> Float64Array:
     """The mean power of the flattest patches.
 
     Each half of the frequencies picks the patches for the other, since picking by the measured
@@ -92,19 +92,19 @@ def _flat_power(power: Doubles) -> Doubles:
     return result
 
 
-def _flattest(power: Doubles, judged_by: NDArray[np.bool_], share: float) -> Doubles:
+def _flattest(power: Float64Array, judged_by: NDArray[np.bool_], share: float) -> Float64Array:
     order = np.argsort(power[:, judged_by].sum(1), kind="stable")
     return power[order[: max(FEWEST_FLAT, int(share * len(power)))]]
 
 
-def _unevenness(power: Doubles, flat: Doubles, band: NDArray[np.bool_]) -> float:
+def _unevenness(power: Float64Array, flat: Float64Array, band: NDArray[np.bool_]) -> float:
     """How far `band` differs between flat patches beyond chance, as texture makes it."""
     relative = _flattest(power, COARSE, 2 * FLAT_SHARE) / flat
     first, second = (np.log(relative[:, band & half].mean(1) + 1e-3) for half in (HALF, ~HALF))
     return float(np.sqrt(max(np.mean((first - first.mean()) * second), 0)))
 
 
-def _fit(flat: Doubles, shape_power: Doubles, shape_correlation: Doubles) -> _Fit:
+def _fit(flat: Float64Array, shape_power: Float64Array, shape_correlation: Float64Array) -> _Fit:
     """The mix of white noise, noise of this shape and any scenes that best gives `flat`."""
     basis = np.column_stack([np.ones_like(flat), shape_power, _scene_spectra()])
     # Errors count relative to the power, except where there is next to none to remove.
@@ -118,7 +118,7 @@ def _fit(flat: Doubles, shape_power: Doubles, shape_correlation: Doubles) -> _Fi
     return _Fit(misfit, variance, tuple(correlation.tolist()))
 
 
-def _expected_power(covariance: Doubles) -> Doubles:
+def _expected_power(covariance: Float64Array) -> Float64Array:
     """The mean `patch_power` of a field whose `covariance` is given by distance down and across."""
     cosines = fft.dct(np.eye(PATCH_SIDE), axis=0, norm="ortho")
     by_distance = np.array([np.correlate(row, row, "full")[PATCH_SIDE - 1 :] for row in cosines])
@@ -127,7 +127,7 @@ def _expected_power(covariance: Doubles) -> Doubles:
 
 
 @cache
-def _scene_spectra() -> Doubles:
+def _scene_spectra() -> Float64Array:
     """Columns of power for scenes: rough to smooth, sharp to soft, and with a grain."""
     reach = 2 * PATCH_SIDE
     down, across = np.abs(np.mgrid[-reach : reach + 1, -reach : reach + 1]).astype(np.float64)
@@ -144,13 +144,13 @@ def _scene_spectra() -> Doubles:
 
 
 @cache
-def _noise_shapes() -> list[tuple[Doubles, Doubles]]:
+def _noise_shapes() -> list[tuple[Float64Array, Float64Array]]:
     """The power and the correlations of each kind of unit noise, white first."""
     side = 4 * PATCH_SIDE
     impulse = np.zeros((side, side))
     impulse[0, 0] = 1
 
-    def blurred(widths: tuple[float, ...]) -> Doubles:
+    def blurred(widths: tuple[float, ...]) -> Float64Array:
         return np.asarray(abs(fft.rfft2(ndi.gaussian_filter(impulse, widths, mode="wrap"))) ** 2)
 
     spectra = [blurred(widths) for widths in product(BLUR_WIDTHS, repeat=2)]

@@ -7,11 +7,11 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_fovea.core.driver import Block
-from napari_fovea.core.filters import gaussian
-from napari_fovea.core.grid import Index
-from napari_fovea.core.pixels import UNSCALED, Floats, Scale, luma
-from napari_fovea.core.sampling import sample_windows
+from napari_fovea.core.execution.driver import Block
+from napari_fovea.core.image.grid import Index
+from napari_fovea.core.image.pixels import UNSCALED, Float32Array, Scale, luma
+from napari_fovea.core.image.sampling import sample_windows
+from napari_fovea.core.numerics.filters import gaussian
 from napari_fovea.fusion.colour import LEAST_CHROMA, LEAST_TINT, add_chroma, through_table
 from napari_fovea.fusion.gaps import without_gaps
 from napari_fovea.fusion.scales import Limits, are_eight_bit
@@ -25,7 +25,9 @@ STIMULUS_SAMPLE_PIXELS = 1 << 18
 class Rule(Protocol):
     """A way to fuse the brightness of sources that are on one scale."""
 
-    def fuse(self, frames: Sequence[Floats], with_gaps: Sequence[Floats] | None = None) -> Floats:
+    def fuse(
+        self, frames: Sequence[Float32Array], with_gaps: Sequence[Float32Array] | None = None
+    ) -> Float32Array:
         """`with_gaps` are the frames before their NaN was filled in, if they had any."""
 
 
@@ -38,10 +40,10 @@ class Pictures:
 
     sources: Sources
     scales: Sequence[Scale]
-    tables: Sequence[Floats | None]
+    tables: Sequence[Float32Array | None]
     units: Scale | None
 
-    def read(self, index: Index) -> list[Floats]:
+    def read(self, index: Index) -> list[Float32Array]:
         """Each source as (1 or 3 samples, *space), with NaN where it has no data."""
         pictures = []
         for source, (scale, table) in enumerate(zip(self.scales, self.tables, strict=True)):
@@ -51,14 +53,14 @@ class Pictures:
             pictures.append(values if table is None else through_table(values[0], table))
         return pictures
 
-    def read_block(self, block: Block) -> list[Floats]:
+    def read_block(self, block: Block) -> list[Float32Array]:
         """The same for a block, which may be one plane of a volume."""
         index: dict[str, int | slice] = {**block.position, **block.window}
         if "Z" in block.position:
             index["Z"] = slice(block.position["Z"], block.position["Z"] + 1)
         return [picture.reshape(-1, *block.shape) for picture in self.read(index)]
 
-    def sample_planes(self) -> Iterator[Floats]:
+    def sample_planes(self) -> Iterator[Float32Array]:
         """The brightness of every source, in a bounded sample of places."""
         for window in sample_windows(self.sources.grid, STIMULUS_SAMPLE_PIXELS):
             depth = window["Z"]
@@ -93,7 +95,9 @@ class Blend:
             return [fused * np.float32(units.span), _nearest(distances)]
         return [units.restore(fused), _nearest(distances)]
 
-    def _coloured(self, fused: Floats, pictures: list[Floats], distances: list[Floats]) -> Floats:
+    def _coloured(
+        self, fused: Float32Array, pictures: list[Float32Array], distances: list[Float32Array]
+    ) -> Float32Array:
         colours, says = [], []
         for picture, distance in zip(pictures, distances, strict=True):
             if len(picture) > 1:
@@ -112,7 +116,7 @@ def can_keep_units(
     return limits is None and (are_eight_bit(sources.images) or (one_scene and not is_tinted))
 
 
-def _within_range(fused: Floats, frames: list[Floats]) -> Floats:
+def _within_range(fused: Float32Array, frames: list[Float32Array]) -> Float32Array:
     """`fused` held to 0 to 1, or to the sources' own values where those lie beyond."""
     floor, ceiling = np.zeros_like(fused), np.ones_like(fused)
     for frame in frames:
@@ -121,7 +125,7 @@ def _within_range(fused: Floats, frames: list[Floats]) -> Floats:
     return np.minimum(np.maximum(fused, floor, out=floor), ceiling, out=ceiling)
 
 
-def _nearest(distances: list[Floats]) -> NDArray[np.uint16]:
+def _nearest(distances: list[Float32Array]) -> NDArray[np.uint16]:
     nearest, least = np.zeros(distances[0].shape, np.uint16), distances[0]
     for source, distance in enumerate(distances[1:], 1):
         np.maximum(nearest, (distance < least) * np.uint16(source), out=nearest)

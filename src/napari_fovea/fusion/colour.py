@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from napari_fovea.core.errors import InputError
+from napari_fovea.core.execution.parallel import kernel
 from napari_fovea.core.image import Image
-from napari_fovea.core.parallel import kernel
-from napari_fovea.core.pixels import LUMA_WEIGHTS, Floats
+from napari_fovea.core.image.pixels import LUMA_WEIGHTS, Float32Array
 
 # A matplotlib colormap, one colour to rise to from black, or the colours to pass through.
 Colormap = str | Sequence[str]
@@ -28,7 +28,7 @@ TINY = np.float32(1e-12)
 
 def colour_tables(
     images: Sequence[Image], colormaps: Sequence[Colormap | None] | None
-) -> list[Floats | None]:
+) -> list[Float32Array | None]:
     """A (3, length) table for each grey image that is to show in colour."""
     if colormaps is not None and (isinstance(colormaps, str) or len(colormaps) != len(images)):
         raise InputError(
@@ -44,15 +44,18 @@ def colour_tables(
     ]
 
 
-def through_table(grey: Floats, table: Floats) -> Floats:
+def through_table(grey: Float32Array, table: Float32Array) -> Float32Array:
     """Values from 0 to 1 as (3, *space) colours. NaN stays."""
     places = np.rint(np.nan_to_num(grey).clip(0, 1) * (TABLE_LENGTH - 1)).astype(np.intp)
     return np.where(np.isnan(grey), grey, table.take(places, axis=1))
 
 
 def add_chroma(
-    brightness: Floats, colours: Sequence[Floats], says: Sequence[Floats], least: float
-) -> Floats:
+    brightness: Float32Array,
+    colours: Sequence[Float32Array],
+    says: Sequence[Float32Array],
+    least: float,
+) -> Float32Array:
     """`brightness` with the chroma of (3, *space) `colours`, shrunk only as the gamut needs.
 
     At `least` that share is kept from bleaching to white. Where several are coloured, each counts
@@ -73,7 +76,7 @@ def _shows_uptake(image: Image) -> bool:
     return bool(UPTAKE_NAME.search(image.name)) and not ANATOMY_NAME.search(image.name)
 
 
-def _table(colormap: Colormap) -> Floats:
+def _table(colormap: Colormap) -> Float32Array:
     import matplotlib  # Slow to import, and most fusions need no table.
     from matplotlib.colors import LinearSegmentedColormap, is_color_like
 
@@ -91,7 +94,9 @@ def _table(colormap: Colormap) -> Floats:
 
 
 @kernel
-def _add_weighted(colour: Floats, say: Floats, mixed: Floats, weights: Floats) -> None:
+def _add_weighted(
+    colour: Float32Array, say: Float32Array, mixed: Float32Array, weights: Float32Array
+) -> None:
     red, green, blue = colour[0], colour[1], colour[2]
     reds, greens, blues = mixed[0], mixed[1], mixed[2]
     for place in range(len(say)):
@@ -105,12 +110,12 @@ def _add_weighted(colour: Floats, say: Floats, mixed: Floats, weights: Floats) -
 
 @kernel
 def _fit_gamut(
-    brightness: Floats,
+    brightness: Float32Array,
     least: np.float32,
-    weights: Floats,
-    reds: Floats,
-    greens: Floats,
-    blues: Floats,
+    weights: Float32Array,
+    reds: Float32Array,
+    greens: Float32Array,
+    blues: Float32Array,
 ) -> None:
     """Turn the weighted sums of colours into colours of this brightness."""
     one, zero = np.float32(1), np.float32(0)

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from napari_fovea.core.pixels import Floats, Mask, fill_missing
+from napari_fovea.core.image.pixels import Float32Array, Mask, fill_missing
 
 
-def without_gaps(frames: Sequence[Floats]) -> tuple[list[Floats], Mask | None]:
+def without_gaps(frames: Sequence[Float32Array]) -> tuple[list[Float32Array], Mask | None]:
     """Frames whose gaps hold the mean of the others, and where none of them has data."""
     gaps = [np.isnan(frame) for frame in frames]
     if not any(gap.any() for gap in gaps):
@@ -19,7 +19,7 @@ def without_gaps(frames: Sequence[Floats]) -> tuple[list[Floats], Mask | None]:
     return filled, missing
 
 
-def with_stand_ins(bands: Sequence[Floats], gaps: Sequence[Mask]) -> list[Floats]:
+def with_stand_ins(bands: Sequence[Float32Array], gaps: Sequence[Mask]) -> list[Float32Array]:
     """One band of each source, which in that source's `gaps` is the mean of the others."""
     holed = [np.where(gap, np.float32(np.nan), band) for gap, band in zip(gaps, bands, strict=True)]
     return without_gaps(holed)[0]

@@ -6,22 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from napari_fovea.core.delivery import require_room
-from napari_fovea.core.driver import Output, Plan
 from napari_fovea.core.errors import InputError
-from napari_fovea.core.grid import Grid
-from napari_fovea.core.pixels import OutputType, output_dtype
-from napari_fovea.core.progress import staged_map
-from napari_fovea.core.transforms import pixel_to_world
-from napari_fovea.core.units import length_unit
-from napari_fovea.fusion import focus
-from napari_fovea.fusion.alignment import Align, Alignment
+from napari_fovea.core.execution.driver import Output, Plan
+from napari_fovea.core.execution.executors import require_room
+from napari_fovea.core.execution.progress import staged_map
+from napari_fovea.core.image.grid import Grid
+from napari_fovea.core.image.pixels import OutputType, output_dtype
+from napari_fovea.core.image.units import length_unit
+from napari_fovea.core.numerics.transforms import pixel_to_world
 from napari_fovea.fusion.blending import Blend, Pictures, Rule, can_keep_units
 from napari_fovea.fusion.colour import Colormap, colour_tables
+from napari_fovea.fusion.focus import stacking as focus
+from napari_fovea.fusion.focus.alignment import Align, Alignment
+from napari_fovea.fusion.modal.variational import Loss, VariationalFusion
 from napari_fovea.fusion.scales import Limits, own_scales, shared_scale
 from napari_fovea.fusion.sources import Sources, gather
-from napari_fovea.fusion.variational import Loss, VariationalFusion
-from napari_fovea.fusion.wavelets import WaveletFusion, WaveletSettings
+from napari_fovea.fusion.wavelet.rules import WaveletFusion, WaveletSettings
 
 FLOAT32 = np.dtype(np.float32)
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from napari_fovea.core.errors import InputError
 from napari_fovea.core.image import Image
-from napari_fovea.core.pixels import Scale, load_covered, read
-from napari_fovea.core.sampling import sample_windows, spread, value_range
+from napari_fovea.core.image.pixels import Scale, load_covered, read
+from napari_fovea.core.image.sampling import sample_windows, spread, value_range
 
 Limits = Sequence[tuple[float, float] | None]
 

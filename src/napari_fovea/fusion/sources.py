@@ -7,12 +7,12 @@ from math import prod
 import numpy as np
 
 from napari_fovea.core.errors import InputError
-from napari_fovea.core.grid import Grid, Index
 from napari_fovea.core.image import Image, ImageLike, as_image
-from napari_fovea.core.pixels import Floats, Scale, read
-from napari_fovea.core.resampling import resample
-from napari_fovea.core.transforms import Linear, corners, pixel_to_world
-from napari_fovea.core.units import is_calibrated, length_unit
+from napari_fovea.core.image.grid import Grid, Index
+from napari_fovea.core.image.pixels import Float32Array, Scale, read
+from napari_fovea.core.image.units import is_calibrated, length_unit
+from napari_fovea.core.numerics.resampling import resample
+from napari_fovea.core.numerics.transforms import Affine, corners, pixel_to_world
 
 # Grids whose pixels lie closer together than this, in pixels, are one grid.
 SAME_PLACE = 0.01
@@ -57,12 +57,12 @@ class Sources:
         return resample(
             image.select({**frame, "S": slice(3)}),
             self.grid.reordered(space).select(window),
-            Linear.identity(len(space)),
+            Affine.identity(len(space)),
             fill=np.nan,
             dtype=np.result_type(image.dtype, np.float32),
         )
 
-    def read(self, source: int, index: Index, scale: Scale) -> Floats:
+    def read(self, source: int, index: Index, scale: Scale) -> Float32Array:
         """That part as (1 or 3 samples, *space) values."""
         return read(self.part(source, index), {}, self.grid.space, scale)
 
@@ -156,7 +156,7 @@ def _lies_on(image: Image, reference: Image) -> bool:
     return False
 
 
-def _reaches(to_target: Linear, shape: Sequence[int], target: Sequence[int]) -> bool:
+def _reaches(to_target: Affine, shape: Sequence[int], target: Sequence[int]) -> bool:
     outline = to_target.map_points(corners(np.add(shape, 1).tolist()) - 0.5)
     return bool((outline.max(0) > 0).all() and (outline.min(0) < np.subtract(target, 1)).all())
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from napari_fovea.core.errors import InputError
-from napari_fovea.core.grid import AXIS_LETTERS
+from napari_fovea.core.image.grid import AXIS_LETTERS
 from napari_fovea.io.series import size_text
 
 UNKNOWN = "?"

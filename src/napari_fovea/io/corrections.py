@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from napari_fovea.core.errors import InputError
-from napari_fovea.core.grid import PIXEL, Grid, check_axes
 from napari_fovea.core.image import Image
+from napari_fovea.core.image.grid import PIXEL, Grid, check_axes
 from napari_fovea.io.units import LENGTHS, symbol
 
 PixelSize = float | Sequence[float]

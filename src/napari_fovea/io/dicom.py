@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_fovea.core.errors import InputError
-from napari_fovea.core.grid import PIXEL, Grid
-from napari_fovea.core.image import Details, Image
-from napari_fovea.core.progress import staged_map
+from napari_fovea.core.execution.progress import staged_map
+from napari_fovea.core.image.grid import PIXEL, Grid
+from napari_fovea.core.image.image import Details, Image
 from napari_fovea.io.dicom_frames import Frame, Vector, frames_of
 from napari_fovea.io.lazy import stack_planes
 from napari_fovea.io.series import choose, size_text

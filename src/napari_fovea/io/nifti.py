@@ -12,11 +12,11 @@ from numpy.lib import recfunctions
 from numpy.typing import NDArray
 
 from napari_fovea.core.errors import InputError
-from napari_fovea.core.grid import PIXEL, Grid
+from napari_fovea.core.execution.progress import checkpoint
 from napari_fovea.core.image import Image
-from napari_fovea.core.progress import checkpoint
-from napari_fovea.core.units import conversion
-from napari_fovea.io import note
+from napari_fovea.core.image.grid import PIXEL, Grid
+from napari_fovea.core.image.units import conversion
+from napari_fovea.io import embedded_metadata
 from napari_fovea.io.guards import damaged, require_bytes, require_within_limits
 from napari_fovea.io.lazy import File, Plane, Raw, Window, part_of, stack_planes
 from napari_fovea.io.series import choose, size_text
@@ -48,11 +48,13 @@ def load(path: Path, series: int | None) -> Image:
     image = Image.on(_grid(header, shape).with_samples(prod(data.shape[5:])), data)
     image = in_storage_order(image, "TCZYXS")
     texts = (each.content.decode(errors="replace").rstrip("\0") for each in header.extensions)
-    return note.restored(image, next(filter(None, map(note.from_text, texts)), None))
+    return embedded_metadata.restored(
+        image, next(filter(None, map(embedded_metadata.from_text, texts)), None)
+    )
 
 
 def save(image: Image, path: Path) -> None:
-    dtype, samples = note.storable(image.dtype), image.grid.size("S")
+    dtype, samples = embedded_metadata.storable(image.dtype), image.grid.size("S")
     if (samples > 1 and dtype != np.uint8) or dtype.itemsize > 8:
         what = f"{dtype.name} colour" if samples > 1 else dtype.name
         raise InputError(f"'{path.name}' cannot hold {what}: save it as .ome.tif.")
@@ -60,7 +62,7 @@ def save(image: Image, path: Path) -> None:
     header = _header(stored.grid, dtype)
     standard = _grid(header, stored.shape[:5]).with_samples(samples)
     kept = "".join(axis for axis in "TCZYXS" if axis in "YX" or standard.size(axis) > 1)
-    text = note.as_text(note.note_on(image, standard.reordered(kept)))
+    text = embedded_metadata.as_text(embedded_metadata.note_on(image, standard.reordered(kept)))
     header.extensions.append(nibabel.nifti1.Nifti1Extension("comment", text.encode()))
     with Opener(path, "wb") as file:
         header.write_to(file)

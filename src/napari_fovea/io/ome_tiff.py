@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from tifffile import TiffWriter
 
 from napari_fovea.core.errors import InputError
-from napari_fovea.core.grid import PIXEL, Grid
 from napari_fovea.core.image import Image
-from napari_fovea.core.units import conversion
-from napari_fovea.io import note
+from napari_fovea.core.image.grid import PIXEL, Grid
+from napari_fovea.core.image.units import conversion
+from napari_fovea.io import embedded_metadata
 from napari_fovea.io.lazy import LARGEST_WHOLE_PLANE
 from napari_fovea.io.slabs import TILE_SIDE, in_storage_order, is_banded, slabs
 from napari_fovea.io.tiff_tags import Stated
@@ -40,12 +40,14 @@ def stated(xml: str, number: int) -> Stated:
             steps[axis] = Step(size, unit, _origin(position, axis, symbol(unit, LENGTHS)))
     names = tuple(channel.get("Name", "") for channel in pixels.iterfind("{*}Channel"))
     return Stated(
-        steps, names if any(names) else (), note.from_text(image.findtext("{*}Description"))
+        steps,
+        names if any(names) else (),
+        embedded_metadata.from_text(image.findtext("{*}Description")),
     )
 
 
 def save(image: Image, path: Path) -> None:
-    dtype = note.storable(image.dtype)
+    dtype = embedded_metadata.storable(image.dtype)
     if dtype.name not in PIXEL_TYPES:
         raise InputError(
             f"'{path.name}' cannot hold {dtype.name}: save it as .ome.zarr, or convert it first."
@@ -61,7 +63,7 @@ def save(image: Image, path: Path) -> None:
             photometric="rgb" if stored.grid.is_colour else "minisblack",
             planarconfig="contig" if stored.grid.is_colour else None,
             tile=(TILE_SIDE, TILE_SIDE) if is_tiled else None,
-            # Floats hardly shrink.
+            # Float32Array hardly shrink.
             **(
                 {}
                 if dtype.kind == "f"
@@ -101,7 +103,9 @@ def _metadata(image: Image, grid: Grid) -> dict[str, Any]:
     if len(names := image.details.channel_names) == grid.size("C"):
         fields["Channel"] = {"Name": list(names)}
     standard = upright_grid(grid.shape, grid.axes, steps)
-    return fields | {"Description": note.as_text(note.note_on(image, standard))}
+    return fields | {
+        "Description": embedded_metadata.as_text(embedded_metadata.note_on(image, standard))
+    }
 
 
 def _pieces(image: Image, dtype: np.dtype[Any], is_tiled: bool) -> Iterator[NDArray[Any]]:

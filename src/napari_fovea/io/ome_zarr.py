@@ -10,9 +10,9 @@ import zarr
 from numpy.typing import NDArray
 
 from napari_fovea.core.errors import InputError
-from napari_fovea.core.grid import COLOUR_SAMPLES
-from napari_fovea.core.image import Details, Image
-from napari_fovea.io import note
+from napari_fovea.core.image.grid import COLOUR_SAMPLES
+from napari_fovea.core.image.image import Details, Image
+from napari_fovea.io import embedded_metadata
 from napari_fovea.io.axes import UNKNOWN, name_axes
 from napari_fovea.io.guards import changed, decoding, require_within_limits
 from napari_fovea.io.lazy import chunked, part_of
@@ -48,7 +48,7 @@ def load(path: Path, series: int | None) -> Image:
     names = names if any(names) and len(names) == grid.size("C") else ()
     details = Details(names, is_labels="image-label" in fields, guessed_axes=guessed)
     image = Image.on(grid, data).changed(details=details, levels=levels)
-    return note.restored(image, group.attrs.get(note.KEY))
+    return embedded_metadata.restored(image, group.attrs.get(embedded_metadata.KEY))
 
 
 def _plain(path: Path, array: zarr.Array) -> Image:

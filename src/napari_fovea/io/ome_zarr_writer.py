@@ -10,10 +10,10 @@ import zarr
 from numpy.typing import NDArray
 
 from napari_fovea.core.errors import InputError
-from napari_fovea.core.grid import PIXEL, Grid
 from napari_fovea.core.image import Image
-from napari_fovea.core.pixels import cast
-from napari_fovea.io import note
+from napari_fovea.core.image.grid import PIXEL, Grid
+from napari_fovea.core.image.pixels import cast
+from napari_fovea.io import embedded_metadata
 from napari_fovea.io.lazy import LARGEST_WHOLE_PLANE
 from napari_fovea.io.slabs import TILE_SIDE, in_storage_order, slabs
 from napari_fovea.io.units import Step, steps_of, units_along, upright_grid
@@ -31,7 +31,7 @@ def save(image: Image, path: Path) -> None:
         raise InputError(f"'{path.name}' cannot hold channels that are in colour: use .ome.tif.")
     # The format knows colour only as channels.
     stored = in_storage_order(image, "TCSZYX")
-    axes, dtype = stored.axes.replace("S", "C"), note.storable(image.dtype)
+    axes, dtype = stored.axes.replace("S", "C"), embedded_metadata.storable(image.dtype)
     steps = steps_of(replace(stored.grid, axes=axes))
     group = zarr.open_group(path, mode="w-", zarr_format=2)
     arrays = [
@@ -52,7 +52,7 @@ def save(image: Image, path: Path) -> None:
         {
             "multiscales": [_multiscale(standard, len(arrays))],
             "omero": {"channels": _channels(image, low, high)},
-            note.KEY: note.note_on(image, standard),
+            embedded_metadata.KEY: embedded_metadata.note_on(image, standard),
         }
     )
 

@@ -15,8 +15,8 @@ from PIL.JpegImagePlugin import JpegImageFile
 from PIL.PngImagePlugin import PngImageFile
 
 from napari_fovea.core.errors import InputError
+from napari_fovea.core.execution.memory import require_memory
 from napari_fovea.core.image import Image
-from napari_fovea.core.memory import require_memory
 from napari_fovea.io.guards import damaged, require_bytes, require_within_limits
 from napari_fovea.io.lazy import File, Plane, Window, stack_planes
 from napari_fovea.io.series import choose, size_text

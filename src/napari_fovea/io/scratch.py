@@ -14,11 +14,11 @@ import numpy as np
 import zarr
 from zarr.storage import LocalStore
 
-from napari_fovea.core import driver
 from napari_fovea.core.errors import InputError
-from napari_fovea.core.grid import Grid
+from napari_fovea.core.execution import driver
+from napari_fovea.core.execution.progress import checkpoint, stage, staged_map
 from napari_fovea.core.image import Image
-from napari_fovea.core.progress import checkpoint, stage, staged_map
+from napari_fovea.core.image.grid import Grid
 
 CHUNK_SIDE = 512
 # A plane beyond this gets a pyramid, down to a level no larger than the second.
@@ -27,7 +27,7 @@ COARSEST_SIDE = 2048
 
 
 @dataclass(frozen=True)
-class Spilling:
+class DiskExecutor:
     """A delivery that keeps results in memory up to `most_bytes`, and beyond that on disk.
 
     On disk, the frame that `first` picks on the results' grid is computed before the others, and

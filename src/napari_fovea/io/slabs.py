@@ -8,10 +8,10 @@ import dask.array
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from napari_fovea.core.execution.memory import require_memory
+from napari_fovea.core.execution.progress import stage
 from napari_fovea.core.image import Array, Image
-from napari_fovea.core.memory import require_memory
-from napari_fovea.core.pixels import with_axes
-from napari_fovea.core.progress import stage
+from napari_fovea.core.image.pixels import with_axes
 
 Key = tuple[slice, ...]
 

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_fovea.core.errors import InputError
+from napari_fovea.core.execution.progress import staged_map
 from napari_fovea.core.image import Image
-from napari_fovea.core.progress import staged_map
 from napari_fovea.io import formats
 from napari_fovea.io.axes import UNKNOWN, name_axes
 from napari_fovea.io.lazy import File, Plane, Window, stack_planes

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from tifffile import PHOTOMETRIC, TiffFile, TiffPage, TiffPageSeries
 
 from napari_fovea.core.errors import InputError
-from napari_fovea.core.grid import COLOUR_SAMPLES
-from napari_fovea.core.image import Details, Image
-from napari_fovea.core.progress import checkpoint
-from napari_fovea.io import note, ome_tiff, tiff_tags
+from napari_fovea.core.execution.progress import checkpoint
+from napari_fovea.core.image.grid import COLOUR_SAMPLES
+from napari_fovea.core.image.image import Details, Image
+from napari_fovea.io import embedded_metadata, ome_tiff, tiff_tags
 from napari_fovea.io.axes import UNKNOWN, name_axes
 from napari_fovea.io.guards import damaged, require_within_limits
 from napari_fovea.io.lazy import (
@@ -59,7 +59,7 @@ def load(path: Path, series: int | None) -> Image:
     names = stated.channel_names if len(stated.channel_names) == grid.size("C") else ()
     details = Details(names, inverted=inverted, guessed_axes=guessed)
     image = Image.on(grid, data).changed(details=details, levels=levels)
-    return note.restored(image, stated.note)
+    return embedded_metadata.restored(image, stated.note)
 
 
 def spans_files(path: Path) -> bool:

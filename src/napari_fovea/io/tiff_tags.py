@@ -7,7 +7,7 @@ from typing import Any
 from tifffile import RESUNIT, TiffFile, TiffPage
 from tifffile.tifffile import svs_description_metadata
 
-from napari_fovea.core.grid import PIXEL
+from napari_fovea.core.image.grid import PIXEL
 from napari_fovea.io.units import LENGTHS, Step, symbol
 
 MICRONS = {

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from napari_fovea.core.grid import PIXEL, Grid
+from napari_fovea.core.image.grid import PIXEL, Grid
 
 # napari's symbol, then the name in OME-Zarr, then other spellings.
 LENGTHS = {

@@ -32,37 +32,51 @@ class Action:
 
 
 ACTIONS = {
-    "denoise": Action("denoising", "denoised", ("image", "edges"), find=findings.of_denoising),
-    "fuse": Action("fusion", "fused", ("image", "source"), find=findings.of_fusion),
-    "lost_edges": Action("fusion", "lost_edges"),
+    "denoise": Action(
+        "denoising.denoise", "denoised", ("image", "edges"), find=findings.of_denoising
+    ),
+    "fuse": Action("fusion.fuse", "fused", ("image", "source"), find=findings.of_fusion),
+    "lost_edges": Action("fusion.quality.fusion_quality", "lost_edges"),
     "register": Action(
-        "registration", "registered", ("image", TRANSFORM), TRANSFORM, findings.of_registration
+        "registration.register",
+        "registered",
+        ("image", TRANSFORM),
+        TRANSFORM,
+        findings.of_registration,
     ),
     "stabilize": Action(
-        "registration",
+        "registration.motion.stabilize",
         "stabilized",
         ("image", "transforms"),
         "transforms",
         findings.of_drift,
         ("drift",),
     ),
-    "apply_transform": Action("registration", "transformed"),
+    "apply_transform": Action("registration.transform", "transformed"),
     "match_template": Action(
-        "registration", "matches", (), find=findings.of_matches, tables=("matches",)
+        "registration.template.match_template",
+        "matches",
+        (),
+        find=findings.of_matches,
+        tables=("matches",),
     ),
     "segment_vessels": Action(
-        "vessels",
+        "vessels.segmentation.segment_vessels",
         "vessels",
         ("mask", "vesselness", "field_of_view"),
         find=findings.of_segmentation,
     ),
     "measure_vessels": Action(
-        "vessels", "measured", (), find=findings.of_measuring, tables=(findings.IMAGES, "segments")
+        "vessels.measurement.measure_vessels",
+        "measured",
+        (),
+        find=findings.of_measuring,
+        tables=(findings.IMAGES, "segments"),
     ),
-    "calibrate": Action("recipe.arranging", "calibrated"),
-    "take_channel": Action("recipe.arranging", "channel"),
-    "stack_channels": Action("recipe.arranging", "channels"),
-    "read_transform": Action("recipe.arranging", "loaded", (TRANSFORM,), TRANSFORM),
+    "calibrate": Action("recipe.builtin_steps", "calibrated"),
+    "take_channel": Action("recipe.builtin_steps", "channel"),
+    "stack_channels": Action("recipe.builtin_steps", "channels"),
+    "read_transform": Action("recipe.builtin_steps", "loaded", (TRANSFORM,), TRANSFORM),
 }
 
 

@@ -7,11 +7,11 @@ from typing import Any
 import tomli_w
 
 from napari_fovea.core.errors import InputError
-from napari_fovea.io import written_whole
 from napari_fovea.io.formats import PathLike, absolute
+from napari_fovea.io.write import written_whole
 from napari_fovea.recipe.model import FORMAT_VERSION, Recipe, Step, default_save
 from napari_fovea.recipe.parsing import ONLY_INPUT, UNSET, parse_recipe
-from napari_fovea.recipe.spelling import located
+from napari_fovea.recipe.suggestions import located
 
 MOST_BYTES = 10**7
 

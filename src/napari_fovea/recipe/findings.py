@@ -7,10 +7,13 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 if TYPE_CHECKING:
-    from napari_fovea.denoising import Denoised
-    from napari_fovea.fusion import Fused
-    from napari_fovea.registration import Matches, Registered, Stabilized
-    from napari_fovea.vessels import VesselMeasurements, VesselSegmentation
+    from napari_fovea.denoising.denoise import Denoised
+    from napari_fovea.fusion.fuse import Fused
+    from napari_fovea.registration.motion.stabilize import Stabilized
+    from napari_fovea.registration.register import Registered
+    from napari_fovea.registration.template.match_template import Matches
+    from napari_fovea.vessels.measurement.measure_vessels import VesselMeasurements
+    from napari_fovea.vessels.segmentation.result import VesselSegmentation
 
 # The table with a row for each frame of a case. All others have a row for each thing found.
 IMAGES = "images"

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from napari_fovea.core.errors import InputError
-from napari_fovea.core.grid import AXIS_LETTERS
 from napari_fovea.core.image import Image, ImageLike, as_image
-from napari_fovea.io import read
+from napari_fovea.core.image.grid import AXIS_LETTERS
 from napari_fovea.io.corrections import with_geometry
 from napari_fovea.io.formats import PathLike
-from napari_fovea.recipe.spelling import located, require_known
+from napari_fovea.io.read import read
+from napari_fovea.recipe.suggestions import located, require_known
 
 Geometry = Mapping[str, Any]
 

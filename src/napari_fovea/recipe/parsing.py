@@ -13,7 +13,7 @@ from napari_fovea.core.parameters import Parameter, parameters
 from napari_fovea.recipe.catalogue import ACTIONS, TRANSFORM, Slot, function_of, slots
 from napari_fovea.recipe.geometry import Geometry, check_geometry
 from napari_fovea.recipe.model import FORMAT_VERSION, Recipe, Step, as_list, default_save
-from napari_fovea.recipe.spelling import located, require_known
+from napari_fovea.recipe.suggestions import located, require_known
 
 ONLY_INPUT = "image"
 # TOML has no None.

@@ -7,23 +7,23 @@ from typing import Any
 
 import pandas as pd
 
-from napari_fovea.core.delivery import Delivery, delivered_by
 from napari_fovea.core.errors import InputError
+from napari_fovea.core.execution.executors import Executor, executed_by
+from napari_fovea.core.execution.progress import stage
 from napari_fovea.core.image import Image, ImageLike
+from napari_fovea.core.image.units import length_unit
 from napari_fovea.core.parameters import parameters
-from napari_fovea.core.progress import stage
-from napari_fovea.core.units import length_unit
 from napari_fovea.io.formats import PathLike
-from napari_fovea.io.scratch import Spilling
+from napari_fovea.io.scratch import DiskExecutor
 from napari_fovea.recipe.catalogue import function_of
 from napari_fovea.recipe.findings import Findings
 from napari_fovea.recipe.geometry import open_input
 from napari_fovea.recipe.model import Recipe, Step
-from napari_fovea.recipe.spelling import require_known
+from napari_fovea.recipe.suggestions import require_known
 
 Input = ImageLike | PathLike
 
-IN_MEMORY_OR_ON_DISK = Spilling(most_bytes=1 << 30)
+IN_MEMORY_OR_ON_DISK = DiskExecutor(most_bytes=1 << 30)
 OPENING_SHARE = 0.02
 
 
@@ -84,7 +84,7 @@ def run_recipe(
     recipe: Recipe,
     inputs: Input | Mapping[str, Input],
     *,
-    between_steps: Delivery = IN_MEMORY_OR_ON_DISK,
+    between_steps: Executor = IN_MEMORY_OR_ON_DISK,
 ) -> RecipeResult:
     """Run every step of `recipe` once.
 
@@ -110,7 +110,7 @@ def run_recipe(
         is_needed = recipe.passed_on & step.gives.keys()
         with (
             stage(start, start + share),
-            delivered_by(between_steps) if is_needed else nullcontext(),
+            executed_by(between_steps) if is_needed else nullcontext(),
         ):
             values |= _run_step(step, recipe, values, done)
         kept = {*recipe.save, *(name for later in recipe.steps[place + 1 :] for name in later.uses)}

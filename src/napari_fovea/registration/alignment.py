@@ -6,20 +6,30 @@ import numpy as np
 from scipy import ndimage as ndi
 
 from napari_fovea.core.errors import InputError
-from napari_fovea.core.grid import PIXEL, Grid
+from napari_fovea.core.execution.progress import stage
 from napari_fovea.core.image import Image
-from napari_fovea.core.progress import stage
-from napari_fovea.core.resampling import resample
-from napari_fovea.core.transforms import Doubles, Linear, Mapping, between, linear_part
-from napari_fovea.core.units import is_calibrated, length_unit
-from napari_fovea.registration.deformable import deform
-from napari_fovea.registration.field_stop import without_field_stop
-from napari_fovea.registration.frames import Frame, Pair, Pyramid, normalised
-from napari_fovea.registration.landmarks import bend_through, dimensions_spanned, fit_points
-from napari_fovea.registration.models import LinearModel
-from napari_fovea.registration.search import Search
-from napari_fovea.registration.settling import local_measure, settle, simplest
-from napari_fovea.registration.verdict import Verdict
+from napari_fovea.core.image.grid import PIXEL, Grid
+from napari_fovea.core.image.units import is_calibrated, length_unit
+from napari_fovea.core.numerics.resampling import resample
+from napari_fovea.core.numerics.transforms import (
+    Affine,
+    Float64Array,
+    SpatialMap,
+    affine_part,
+    between,
+)
+from napari_fovea.registration.deformable.displacement import deform
+from napari_fovea.registration.deformable.landmarks import (
+    bend_through,
+    dimensions_spanned,
+    fit_points,
+)
+from napari_fovea.registration.linear.final_refinement import local_measure, settle, simplest
+from napari_fovea.registration.linear.models import LinearModel
+from napari_fovea.registration.linear.search import Search
+from napari_fovea.registration.linear.verdict import Verdict
+from napari_fovea.registration.similarity.field_stop import without_field_stop
+from napari_fovea.registration.similarity.frames import Frame, Pair, Pyramid, normalised
 
 # The search has the smaller image as its fixed one from this ratio of sizes on.
 SWAP_RATIO = 1.2
@@ -32,7 +42,7 @@ POINT_TOLERANCE = 0.1
 class Alignment:
     """A mapping with both worlds in one unit, the verdict on it, and how well the images agree."""
 
-    mapping: Mapping
+    mapping: SpatialMap
     verdict: Verdict
     score: float = 0.0
     measure: str = "none"
@@ -63,13 +73,13 @@ def prepared(frame: Frame, mask: Image | None = None, unit: str = PIXEL) -> Pyra
             f"{SMALLEST_MASK} pixels across, or choose no mask."
         )
     values = np.where(inside, pyramid.frame.values, np.float32(np.nan))[boxes[0]]
-    origin = Linear.translation([part.start for part in boxes[0]])
+    origin = Affine.translation([part.start for part in boxes[0]])
     return Pyramid(Frame(normalised(np.ascontiguousarray(values)), frame.to_world @ origin))
 
 
-def align(pair: Pair, request: Request, start: Linear | None = None) -> Alignment:
+def align(pair: Pair, request: Request, start: Affine | None = None) -> Alignment:
     """Search every pose, or only near `start`, then refine, then deform if that is asked for."""
-    fallback = start or Linear.identity(pair.ndim)
+    fallback = start or Affine.identity(pair.ndim)
     if pair.fixed.frame.is_blank or pair.moving.frame.is_blank:
         return Alignment(fallback, Verdict.BLANK)
     is_swapped = pair.fixed.frame.size > SWAP_RATIO * pair.moving.frame.size
@@ -86,11 +96,11 @@ def align(pair: Pair, request: Request, start: Linear | None = None) -> Alignmen
     with stage(0.7 * linear_share, linear_share):
         fit, measure = settle(searched, finding.trial, finding.verdict is Verdict.AMBIGUOUS)
     pose = simplest(fit, searched)
-    mapping: Mapping = pose.inverse() if is_swapped else pose
+    mapping: SpatialMap = pose.inverse() if is_swapped else pose
     if request.smoothness is not None:
         measure = local_measure(finding.trial.fit.pulls)
         with stage(linear_share, 1):
-            mapping = deform(pair, linear_part(mapping), measure, request.smoothness)
+            mapping = deform(pair, affine_part(mapping), measure, request.smoothness)
     return Alignment(mapping, finding.verdict, fit.pulls.score, measure.name)
 
 
@@ -100,20 +110,20 @@ def align_across_units(pair: Pair, request: Request, fixed: Grid, moving: Grid) 
     has_unit = {length_unit(grid) != PIXEL for grid in (fixed, moving)}
     if has_unit != {True, False} or (is_calibrated(fixed) and is_calibrated(moving)) or ratio == 1:
         return align(pair, request)
-    stretch, frame = Linear.of(ratio * np.eye(pair.ndim)), pair.moving.frame
+    stretch, frame = Affine.of(ratio * np.eye(pair.ndim)), pair.moving.frame
     with stage(0, 0.5):
         alike = align(
             Pair(pair.fixed, Pyramid(Frame(frame.values, stretch @ frame.to_world))), request
         )
     if alike.verdict is Verdict.FOUND:
-        mapping = between(stretch.inverse(), alike.mapping, Linear.identity(pair.ndim))
+        mapping = between(stretch.inverse(), alike.mapping, Affine.identity(pair.ndim))
         return replace(alike, mapping=mapping)
     with stage(0.5, 1):
         return align(pair, request)
 
 
 def align_from_points(
-    pair: Pair, request: Request, sources: Doubles, targets: Doubles
+    pair: Pair, request: Request, sources: Float64Array, targets: Float64Array
 ) -> Alignment:
     """Refine the pose that the points give. A few are enough, whatever the model."""
     span, model = min(dimensions_spanned(sources), dimensions_spanned(targets)), request.model
@@ -124,11 +134,13 @@ def align_from_points(
     return align(pair, request, fit_points(sources, targets, model, request.mirrored))
 
 
-def fit_to_points(fixed: Frame, request: Request, sources: Doubles, targets: Doubles) -> Alignment:
+def fit_to_points(
+    fixed: Frame, request: Request, sources: Float64Array, targets: Float64Array
+) -> Alignment:
     """The mapping that the points give, whatever the pixels hold."""
-    mapping: Mapping = fit_points(sources, targets, request.model, request.mirrored)
+    mapping: SpatialMap = fit_points(sources, targets, request.model, request.mirrored)
     if request.smoothness is not None:
-        mapping = bend_through(sources, targets, linear_part(mapping), fixed)
+        mapping = bend_through(sources, targets, affine_part(mapping), fixed)
     miss = np.sqrt(np.square(mapping.map_points(sources) - targets).mean(axis=0).sum())
     spread = max(np.sqrt(targets.var(axis=0).sum()), 0.1 * fixed.size)
     verdict = Verdict.FOUND if miss < POINT_TOLERANCE * spread else Verdict.POINTS_DISAGREE

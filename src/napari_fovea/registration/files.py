@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from napari_fovea.core.errors import InputError
-from napari_fovea.core.grid import Grid
-from napari_fovea.core.memory import require_memory
-from napari_fovea.core.transforms import Deformation, Linear, Mapping, linear_part
+from napari_fovea.core.execution.memory import require_memory
+from napari_fovea.core.image.grid import Grid
+from napari_fovea.core.numerics.transforms import Affine, Deformation, SpatialMap, affine_part
 from napari_fovea.registration.transform import Drift, Transform
 
 FORMAT, FORMAT_VERSION = "fovea-transform", 1
@@ -82,8 +82,8 @@ def _as_json(transform: Transform | Drift) -> str:
     return "{\n" + ",\n".join(entries) + "\n}\n"
 
 
-def _mapping_record(mapping: Mapping) -> dict[str, Any]:
-    record: dict[str, Any] = {"matrix": linear_part(mapping).matrix.tolist()}
+def _mapping_record(mapping: SpatialMap) -> dict[str, Any]:
+    record: dict[str, Any] = {"matrix": affine_part(mapping).matrix.tolist()}
     if isinstance(mapping, Deformation):
         record["nodes"], record["shape"] = mapping.nodes.matrix.tolist(), mapping.field.shape[1:]
         record["field"] = base64.b64encode(mapping.field.astype("<f4").tobytes()).decode()
@@ -106,7 +106,7 @@ def _grid(record: dict[str, Any]) -> Grid:
     return grid
 
 
-def _mapping(record: dict[str, Any], ndim: int) -> Mapping:
+def _mapping(record: dict[str, Any], ndim: int) -> SpatialMap:
     linear = _linear(record["matrix"], ndim)
     if "field" not in record:
         return linear
@@ -116,9 +116,9 @@ def _mapping(record: dict[str, Any], ndim: int) -> Mapping:
     return Deformation(linear, field.astype(np.float32), _linear(record["nodes"], ndim))
 
 
-def _linear(rows: Any, ndim: int) -> Linear:
+def _linear(rows: Any, ndim: int) -> Affine:
     matrix = np.array(rows, np.float64).reshape(ndim + 1, ndim + 1)
     is_affine = (matrix[-1] == np.eye(ndim + 1)[-1]).all()
     if not (is_affine and np.isfinite(matrix).all() and np.linalg.det(matrix)):
         raise ValueError(matrix)
-    return Linear(matrix)
+    return Affine(matrix)

@@ -6,11 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_fovea.core.image import Image
-from napari_fovea.core.pixels import Floats, cast
-from napari_fovea.core.resampling import resample
-from napari_fovea.core.sampling import unit_scale
-from napari_fovea.core.transforms import unit_change
-from napari_fovea.registration.reading import one_frame, read_frame
+from napari_fovea.core.image.pixels import Float32Array, cast
+from napari_fovea.core.image.sampling import unit_scale
+from napari_fovea.core.numerics.resampling import resample
+from napari_fovea.core.numerics.transforms import unit_change
+from napari_fovea.registration.similarity.reading import one_frame, read_frame
 from napari_fovea.registration.transform import Transform
 
 SQUARES_ACROSS = 8
@@ -55,5 +55,5 @@ class Comparison:
         return Image.on(self._grid, np.where(squares % 2, self._moving, self._fixed))
 
 
-def _bytes(values: Floats) -> NDArray[np.uint8]:
+def _bytes(values: Float32Array) -> NDArray[np.uint8]:
     return cast(255 * values, np.dtype(np.uint8))

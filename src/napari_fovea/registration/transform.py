@@ -9,25 +9,25 @@ from numpy.typing import ArrayLike
 from scipy.linalg import polar
 from scipy.spatial.transform import Rotation
 
-from napari_fovea.core.delivery import deliver, require_room
 from napari_fovea.core.errors import InputError
-from napari_fovea.core.grid import Grid
+from napari_fovea.core.execution.executors import deliver, require_room
 from napari_fovea.core.image import Image, ImageLike, as_image
-from napari_fovea.core.interpolation import Interpolation
-from napari_fovea.core.parameters import Display, operation
-from napari_fovea.core.pixels import OutputType, output_dtype
-from napari_fovea.core.resampling import padding_left_by, resampling_plan
-from napari_fovea.core.transforms import (
-    Doubles,
-    Linear,
-    Mapping,
+from napari_fovea.core.image.grid import Grid
+from napari_fovea.core.image.pixels import OutputType, output_dtype
+from napari_fovea.core.image.units import length_unit
+from napari_fovea.core.numerics.interpolation import Interpolation
+from napari_fovea.core.numerics.resampling import padding_left_by, resampling_plan
+from napari_fovea.core.numerics.transforms import (
+    Affine,
+    Float64Array,
+    SpatialMap,
+    affine_part,
     between,
     corners,
-    linear_part,
     pixel_to_world,
     unit_change,
 )
-from napari_fovea.core.units import length_unit
+from napari_fovea.core.parameters import Display, operation
 
 # A tilt that lifts no corner by more than this many slices is none.
 FLAT = 0.1
@@ -45,12 +45,12 @@ class Transform:
     `fixed` and `moving` are the spatial grids of the two images.
     """
 
-    mapping: Mapping
+    mapping: SpatialMap
     fixed: Grid
     moving: Grid
 
     @classmethod
-    def from_common_unit(cls, mapping: Mapping, fixed: Grid, moving: Grid) -> "Transform":
+    def from_common_unit(cls, mapping: SpatialMap, fixed: Grid, moving: Grid) -> "Transform":
         """From a `mapping` that has both worlds in the fixed image's unit of length."""
         space, unit = "ZYX"[-mapping.ndim :], length_unit(fixed)
         to_own = unit_change(moving, space, unit).inverse()
@@ -67,30 +67,30 @@ class Transform:
         return length_unit(self.fixed)
 
     @property
-    def in_common_unit(self) -> Mapping:
+    def in_common_unit(self) -> SpatialMap:
         """The mapping with both worlds in `unit`."""
         to_own = unit_change(self.fixed, self.space, self.unit).inverse()
         return between(unit_change(self.moving, self.space, self.unit), self.mapping, to_own)
 
     @property
     def is_linear(self) -> bool:
-        return isinstance(self.mapping, Linear)
+        return isinstance(self.mapping, Affine)
 
     @property
-    def matrix(self) -> Doubles:
+    def matrix(self) -> Float64Array:
         """The homogeneous matrix, in array order. A deformation comes on top of it."""
-        return linear_part(self.mapping).matrix.copy()
+        return affine_part(self.mapping).matrix.copy()
 
     @property
-    def shift(self) -> Doubles:
+    def shift(self) -> Float64Array:
         """How far the centre of the fixed image goes, in `unit`."""
         centre = self._to_world.map_points((np.array(self.fixed.sizes(self.space)) - 1) / 2)
-        return linear_part(self.in_common_unit).map_points(centre) - centre
+        return affine_part(self.in_common_unit).map_points(centre) - centre
 
     @property
     def scale(self) -> float:
         """How many times larger things are in the moving image."""
-        return linear_part(self.in_common_unit).scale
+        return affine_part(self.in_common_unit).scale
 
     @property
     def is_mirrored(self) -> bool:
@@ -99,13 +99,13 @@ class Transform:
     @property
     def angle(self) -> float:
         """Degrees: in 2D anticlockwise on screen, after any mirror in X; in 3D about its axis."""
-        turn = polar(linear_part(self.in_common_unit).block)[0]
+        turn = polar(affine_part(self.in_common_unit).linear)[0]
         turn[:, -1] *= -1 if self.is_mirrored else 1
         if len(turn) == 3:
             return float(np.degrees(Rotation.from_matrix(turn).magnitude()))
         return float(np.degrees(np.arctan2(turn[1, 0], turn[0, 0])))
 
-    def map_points(self, points: ArrayLike) -> Doubles:
+    def map_points(self, points: ArrayLike) -> Float64Array:
         """Where (..., 2 or 3) points of the fixed image lie in the moving one."""
         if np.shape(points)[-1:] != (self.mapping.ndim,):
             raise InputError(f"This transform takes points with {self.mapping.ndim} coordinates.")
@@ -125,16 +125,16 @@ class Transform:
         There is none for a deformation, or for a turn out of the plane of the slices.
         """
         mapping, grid = self.in_common_unit, image.grid
-        if not isinstance(mapping, Linear) or not set(self.space) <= set(grid.axes):
+        if not isinstance(mapping, Affine) or not set(self.space) <= set(grid.axes):
             return None
         placed = mapping.inverse() @ pixel_to_world(grid, self.space, self.unit)
         if placed.ndim == 3:
-            level, middle = placed.block.copy(), (np.array(grid.sizes("ZYX")) - 1) / 2
+            level, middle = placed.linear.copy(), (np.array(grid.sizes("ZYX")) - 1) / 2
             level[0, 1:] = level[1:, 0] = 0
-            tilt = (corners(grid.sizes("ZYX")) - middle) @ (placed.block - level).T
+            tilt = (corners(grid.sizes("ZYX")) - middle) @ (placed.linear - level).T
             if (np.abs(tilt) > FLAT * np.linalg.norm(level, axis=1)).any():
                 return None
-            placed = Linear.taking(middle, placed.map_points(middle), level)
+            placed = Affine.taking(middle, placed.map_points(middle), level)
         placed = unit_change(self.fixed, self.space, self.unit).inverse() @ placed
         places, affine = [*map(grid.axes.index, self.space), -1], grid.affine.copy()
         affine[np.ix_(places, places)] = placed.matrix
@@ -143,7 +143,7 @@ class Transform:
         moved = Grid(grid.shape, grid.axes, affine, tuple(units.values()))
         return image.changed(grid=moved)
 
-    def arrows(self) -> tuple[Doubles, Doubles]:
+    def arrows(self) -> tuple[Float64Array, Float64Array]:
         """A lattice of fixed pixels, and by how many pixels the deformation moves each.
 
         A volume has arrows in every slice, so that they show wherever it is viewed.
@@ -157,12 +157,12 @@ class Transform:
         pixels = np.stack(np.meshgrid(*along, indexing="ij"), axis=-1).reshape(-1, len(shape))
         mapping = self.in_common_unit
         reached = mapping.map_points(to_world.map_points(pixels))
-        return pixels.astype(float), (linear_part(mapping) @ to_world).inverse().map_points(
+        return pixels.astype(float), (affine_part(mapping) @ to_world).inverse().map_points(
             reached
         ) - pixels
 
     @property
-    def _to_world(self) -> Linear:
+    def _to_world(self) -> Affine:
         return pixel_to_world(self.fixed, self.space, self.unit)
 
 

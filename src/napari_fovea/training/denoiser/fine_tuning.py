@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from napari_fovea.core.parallel import thread_count
-from napari_fovea.core.progress import checkpoint
+from napari_fovea.core.execution.parallel import thread_count
+from napari_fovea.core.execution.progress import checkpoint
 from napari_fovea.training import onnx_files
 from napari_fovea.training.denoiser import losses
 from napari_fovea.training.denoiser.export import from_onnx

@@ -9,9 +9,9 @@ from typing import Annotated, Literal
 from annotated_types import Interval
 
 from napari_fovea.core.errors import InputError
+from napari_fovea.core.execution.progress import stage
 from napari_fovea.core.image import ImageLike, as_image
 from napari_fovea.core.parameters import Display, operation
-from napari_fovea.core.progress import stage
 from napari_fovea.denoising.network import SHIPPED_MODEL
 from napari_fovea.training.denoiser.pairs import TILE_SIDE, cut_pairs, neighbouring_frames
 

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_fovea.core.errors import InputError
+from napari_fovea.core.execution.progress import checkpoint
 from napari_fovea.core.image import Image
-from napari_fovea.core.pixels import Floats, read
-from napari_fovea.core.progress import checkpoint
+from napari_fovea.core.image.pixels import Float32Array, read
 from napari_fovea.denoising.channel import estimate
 
 TILE_SIDE = 64
@@ -27,8 +27,8 @@ class Pairs:
     `held_aside` marks tiles from places that no other tile shows, in any frame.
     """
 
-    tiles: Floats
-    correlations: Floats
+    tiles: Float32Array
+    correlations: Float32Array
     held_aside: NDArray[np.bool_]
 
     def subset(self, chosen: NDArray[np.bool_]) -> "Pairs":
@@ -66,7 +66,7 @@ def cut_pairs(noisy: Image, target: Image) -> Pairs:
 
 def _planes(
     noisy: Image, target: Image, most: int
-) -> Iterator[tuple[Floats, Floats, NDArray[np.bool_]]]:
+) -> Iterator[tuple[Float32Array, Float32Array, NDArray[np.bool_]]]:
     channel = estimate(noisy)
     counts = [*noisy.grid.sizes("TZ"), *(side // TILE_SIDE for side in noisy.grid.sizes("YX"))]
     chosen = np.random.default_rng(0).choice(prod(counts), min(most, prod(counts)), False)
@@ -90,7 +90,7 @@ def _planes(
             yield np.stack([inputs[place], levels, matched], 1), correlations, np.array(held)
 
 
-def _at_exposure_of(noisy: Floats, target: Floats, check: bool) -> Floats:
+def _at_exposure_of(noisy: Float32Array, target: Float32Array, check: bool) -> Float32Array:
     """`target` at the gain and offset of `noisy`, so that the network learns to keep brightness."""
     shape = len(noisy), 4, TILE_SIDE // 4, 4, TILE_SIDE // 4
     wanted, given = (

@@ -14,8 +14,8 @@ from napari_fovea.training.vessels import export
 from napari_fovea.training.vessels.losses import batch_loss
 from napari_fovea.training.vessels.microscopy import MicroscopyExamples, VolumeExamples
 from napari_fovea.training.vessels.retina import RetinaExamples
-from napari_fovea.vessels.network import model_path
-from napari_fovea.vessels.scene import Kind
+from napari_fovea.vessels.segmentation.network import model_path
+from napari_fovea.vessels.segmentation.scene import Kind
 
 PACE = Schedule(0, 0.01, 0.003, 0.03, warm_up_steps=50, decay_share=0.7, frozen_norm_share=0.2)
 

@@ -8,8 +8,8 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from skimage import data, draw
 
-from napari_fovea.core.filters import gaussian
-from napari_fovea.core.pixels import Floats
+from napari_fovea.core.image.pixels import Float32Array
+from napari_fovea.core.numerics.filters import gaussian
 from napari_fovea.training.vessels import examples, fluorescence
 from napari_fovea.training.vessels.examples import hills
 from napari_fovea.training.vessels.trees import log_uniform
@@ -18,15 +18,15 @@ from napari_fovea.training.vessels.trees import log_uniform
 OPEN_PICTURES = ("cell", "coins", "hubble_deep_field")
 
 
-def decoys(rng: Generator, count: int, side: int) -> list[Floats]:
+def decoys(rng: Generator, count: int, side: int) -> list[Float32Array]:
     """Square scenes of about 0 to 1, before the microscope's noise."""
     pictures = [np.atleast_3d(getattr(data, name)()).mean(-1, "f") / 255 for name in OPEN_PICTURES]
-    makers: list[Callable[[Generator, int], Floats]]
+    makers: list[Callable[[Generator, int], Float32Array]]
     makers = [_sheet, _sheet, _sheet, _section, partial(_view, pictures)]
     return [makers[place % len(makers)](rng, side) for place in range(count)]
 
 
-def _sheet(rng: Generator, side: int) -> Floats:
+def _sheet(rng: Generator, side: int) -> Float32Array:
     """Mottled oval cells, from sparse to so packed that they touch."""
     size, crowding = log_uniform(rng, 2, 40), log_uniform(rng, 0.02, 0.8)
     centres: list[NDArray[np.float64]] = []
@@ -45,13 +45,13 @@ def _sheet(rng: Generator, side: int) -> Floats:
     return light.max() - light if crowding < 0.15 and rng.random() < 0.3 else light
 
 
-def _section(rng: Generator, side: int) -> Floats:
+def _section(rng: Generator, side: int) -> Float32Array:
     """The ragged edge of tissue or of an empty slide."""
     inside = examples.slope(rng, side) + hills(rng, rng.uniform(15, 80), side) * rng.uniform(0, 12)
     return _imaged(rng, 0.7 * (inside > 0).astype(np.float32), 6)
 
 
-def _imaged(rng: Generator, light: Floats, widest_blur: float) -> Floats:
+def _imaged(rng: Generator, light: Float32Array, widest_blur: float) -> Float32Array:
     mottle = hills(rng, log_uniform(rng, 2, 12), len(light)) * rng.uniform(0, 0.3)
     light = gaussian(light * np.exp(mottle), log_uniform(rng, 0.5, widest_blur))
     if rng.random() < 0.5:
@@ -59,8 +59,8 @@ def _imaged(rng: Generator, light: Floats, widest_blur: float) -> Floats:
     return light + log_uniform(rng, 0.002, 0.2)
 
 
-def _view(pictures: Sequence[Floats], rng: Generator, side: int) -> Floats:
+def _view(pictures: Sequence[Float32Array], rng: Generator, side: int) -> Float32Array:
     picture = pictures[int(rng.integers(len(pictures)))]
     centre, zoom = rng.random(2) * picture.shape, log_uniform(rng, 0.35, 1.5)
-    view: Floats = examples.random_view(rng, picture[None], centre, zoom, side)[0]
+    view: Float32Array = examples.random_view(rng, picture[None], centre, zoom, side)[0]
     return view

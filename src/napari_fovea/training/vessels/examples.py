@@ -11,9 +11,9 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from torch.nn import functional
 
-from napari_fovea.core.filters import gaussian
-from napari_fovea.core.pixels import Floats, Mask
-from napari_fovea.vessels.resampling import resize
+from napari_fovea.core.image.pixels import Float32Array, Mask
+from napari_fovea.core.numerics.filters import gaussian
+from napari_fovea.vessels.segmentation.resampling import resize
 
 SIDE = 112
 # Every so many cases one is held aside, to choose settings by.
@@ -23,9 +23,9 @@ HELD_ASIDE_EVERY = 10
 class Example(NamedTuple):
     """The network's input (planes, Y, X), each pixel's share of vessel, and the centrelines."""
 
-    contrast: Floats
-    vessel: Floats
-    centreline: Floats
+    contrast: Float32Array
+    vessel: Float32Array
+    centreline: Float32Array
 
 
 def labelled(folder: Path, *, held_aside: bool = False) -> Iterator[tuple[NDArray[Any], Mask]]:
@@ -36,13 +36,13 @@ def labelled(folder: Path, *, held_aside: bool = False) -> Iterator[tuple[NDArra
             yield iio.imread(path, plugin="pillow"), np.atleast_3d(truth).max(axis=-1)
 
 
-def hills(rng: Generator, wavelength: float, side: int = SIDE) -> Floats:
+def hills(rng: Generator, wavelength: float, side: int = SIDE) -> Float32Array:
     """Smooth random relief with a deviation of about 1."""
     knots = torch.from_numpy(rng.standard_normal((1, 1, *[int(side / wavelength) + 2] * 2), "f"))
     return functional.interpolate(knots, (side, side), mode="bicubic")[0, 0].numpy()
 
 
-def slope(rng: Generator, side: int = SIDE) -> Floats:
+def slope(rng: Generator, side: int = SIDE) -> Float32Array:
     """The signed distance in pixels from a random straight line across a patch."""
     angle, places = rng.uniform(0, 2 * np.pi), np.arange(side) - rng.uniform(0, side)
     return np.asarray(
@@ -51,8 +51,8 @@ def slope(rng: Generator, side: int = SIDE) -> Floats:
 
 
 def random_view(
-    rng: Generator, planes: Floats, centre: NDArray[Any], zoom: float, side: int = SIDE
-) -> Floats:
+    rng: Generator, planes: Float32Array, centre: NDArray[Any], zoom: float, side: int = SIDE
+) -> Float32Array:
     """A patch of (planes, Y, X) about `centre`: zoomed, turned, mirrored and gently warped."""
     angle = rng.uniform(0, 2 * np.pi)
     turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
@@ -68,14 +68,14 @@ def random_view(
     return view[0].numpy()
 
 
-def grain(rng: Generator, side: int = SIDE) -> Floats:
+def grain(rng: Generator, side: int = SIDE) -> Float32Array:
     """Noise of unit deviation, white or as coarse as resampling and compression leave it."""
     coarse = round(side / rng.choice((1, 1, 1.4, 2)))
     noise = resize(rng.standard_normal((coarse, coarse), np.float32), (side, side))
     return np.asarray(noise / noise.std(), np.float32)
 
 
-def featureless(rng: Generator, side: int = SIDE) -> Floats:
+def featureless(rng: Generator, side: int = SIDE) -> Float32Array:
     """A patch with no vessels: shading, mottle, noise and rounding in any proportion."""
     if rng.random() < 0.25:
         shading = slope(rng, side) * 10 ** rng.uniform(-1.5, 0)

@@ -7,8 +7,8 @@ from torch.nn import functional
 
 from napari_fovea.training import onnx_files
 from napari_fovea.training.vessels.network import VesselNetwork
-from napari_fovea.vessels.network import STRIDE
-from napari_fovea.vessels.scene import Kind
+from napari_fovea.vessels.segmentation.network import STRIDE
+from napari_fovea.vessels.segmentation.scene import Kind
 
 PLANES: dict[Kind, int] = {"fundus": 1, "microscopy": 2, "volume": 6}
 FUNDUS_WIDTHS, FLUORESCENCE_WIDTHS = (32, 48, 64, 64), (24, 40, 64, 64)

@@ -5,14 +5,16 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.random import Generator
 
-from napari_fovea.core.filters import gaussian
-from napari_fovea.core.pixels import Floats
+from napari_fovea.core.image.pixels import Float32Array
+from napari_fovea.core.numerics.filters import gaussian
 from napari_fovea.training.vessels.examples import grain, hills
 from napari_fovea.training.vessels.trees import draw_tree, grow_tree, log_uniform
-from napari_fovea.vessels.resampling import resize, zoomed
+from napari_fovea.vessels.segmentation.resampling import resize, zoomed
 
 
-def stained_vessels(rng: Generator, shape: Sequence[int]) -> tuple[Floats, Floats, Floats]:
+def stained_vessels(
+    rng: Generator, shape: Sequence[int]
+) -> tuple[Float32Array, Float32Array, Float32Array]:
     """The light from a 2D or 3D bed of vessels, each pixel's share of vessel, and their axes."""
     capillary = log_uniform(rng, 1.3, 7)
     count = max(1, round(log_uniform(rng, 2, 14) * (1 if len(shape) == 2 else 5) / capillary))
@@ -30,7 +32,7 @@ def stained_vessels(rng: Generator, shape: Sequence[int]) -> tuple[Floats, Float
     return cover * dye * profile * gaps, cover, np.clip(5 * depth - 4, 0, 1)
 
 
-def cells(rng: Generator, shape: Sequence[int]) -> Floats:
+def cells(rng: Generator, shape: Sequence[int]) -> Float32Array:
     """Round, bright things that are no vessels: specks, nuclei and cell bodies."""
     count, size = round(log_uniform(rng, 2, 30)), log_uniform(rng, 1, 11)
     if len(shape) == 3:  # As many in each slice.
@@ -43,7 +45,7 @@ def cells(rng: Generator, shape: Sequence[int]) -> Floats:
     return cover * dye
 
 
-def tissue(rng: Generator, light: Floats) -> Floats:
+def tissue(rng: Generator, light: Float32Array) -> Float32Array:
     """`light` with what else glows: leaked dye, out-of-focus haze and uneven tissue."""
     haze = resize(
         gaussian(resize(light, zoomed(light.shape, 0.25)), rng.uniform(1, 4)), light.shape
@@ -55,7 +57,7 @@ def tissue(rng: Generator, light: Floats) -> Floats:
     )
 
 
-def recorded(rng: Generator, planes: Floats, noisiest: float) -> Floats:
+def recorded(rng: Generator, planes: Float32Array, noisiest: float) -> Float32Array:
     """(planes, Y, X) light of about 0 to 1, as uneven lighting and a detector leave it."""
     side = planes.shape[-1]
     planes = planes * np.exp(hills(rng, 120, side) * rng.uniform(0, 0.5))
@@ -73,7 +75,7 @@ def recorded(rng: Generator, planes: Floats, noisiest: float) -> Floats:
     return planes.astype(np.float32)
 
 
-def evenly_filled(rng: Generator, vessel: Floats) -> Floats:
+def evenly_filled(rng: Generator, vessel: Float32Array) -> Float32Array:
     """Vessels of one brightness on a plain ground, as casts and phantoms are, noisy or not."""
     light = gaussian(vessel if rng.random() < 0.6 else np.rint(vessel), rng.uniform(0, 1.6))
     photons = log_uniform(rng, 8, 400) * (light + log_uniform(rng, 0.02, 0.8))
@@ -82,6 +84,6 @@ def evenly_filled(rng: Generator, vessel: Floats) -> Floats:
     return kinds[rng.choice(3, p=(0.2, 0.4, 0.4))].astype(np.float32)
 
 
-def _relief(rng: Generator, shape: Sequence[int], wavelength: float) -> Floats:
+def _relief(rng: Generator, shape: Sequence[int], wavelength: float) -> Float32Array:
     knots = [length + 1 for length in zoomed(shape, 1 / wavelength)]
     return resize(rng.standard_normal(knots, np.float32), shape)

@@ -9,13 +9,13 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from skimage.morphology import skeletonize
 
-from napari_fovea.core.filters import gaussian
-from napari_fovea.core.pixels import Floats, Mask
+from napari_fovea.core.image.pixels import Float32Array, Mask
+from napari_fovea.core.numerics.filters import gaussian
 from napari_fovea.training.vessels import examples, fluorescence
 from napari_fovea.training.vessels.decoys import decoys
 from napari_fovea.training.vessels.examples import SIDE, Example, grain, hills
 from napari_fovea.training.vessels.trees import log_uniform
-from napari_fovea.vessels import contrast
+from napari_fovea.vessels.segmentation import contrast
 
 # Contrast is taken on a patch this large, and the network sees a part of it.
 CONTEXT = 160
@@ -58,7 +58,7 @@ class MicroscopyExamples:
             plane += grain(rng, CONTEXT) * (plane.std() * rng.uniform(0, 0.35))
         return _example(rng, plane[None], vessel, centreline)
 
-    def _labelled_view(self, rng: Generator) -> Floats:
+    def _labelled_view(self, rng: Generator) -> Float32Array:
         planes = self._labelled[rng.integers(len(self._labelled))]
         room = np.subtract(planes.shape[1:], CONTEXT)
         if rng.random() < 0.5 and room.min() >= 0:  # Resampling would smooth the real noise.
@@ -90,7 +90,7 @@ class VolumeExamples:
         return _example(rng, fluorescence.recorded(rng, planes[:-2] * fading, 0.45), *planes[-2:])
 
 
-def _prepare(pixels: NDArray[Any], truth: Mask) -> Floats:
+def _prepare(pixels: NDArray[Any], truth: Mask) -> Float32Array:
     centreline = np.clip(3 * gaussian(skeletonize(truth).astype(np.float32), 1), 0, 1)
     return np.stack([(pixels - pixels.min()) / np.ptp(pixels), truth, centreline], dtype=np.float32)
 
@@ -108,7 +108,7 @@ def _generate(rng: Generator, shape: Sequence[int]) -> NDArray[np.float16]:
     return np.stack([light, vessel, centreline]).astype(np.float16)
 
 
-def _turned(rng: Generator, planes: NDArray[Any]) -> Floats:
+def _turned(rng: Generator, planes: NDArray[Any]) -> Float32Array:
     turned = np.rot90(planes, rng.choice(4), axes=(1, 2))[..., :: rng.choice((-1, 1))]
     return np.array(turned, np.float32, order="C")
 
@@ -126,7 +126,9 @@ def _without_vessels(rng: Generator, count: int) -> Example:
     return _example(rng, planes, nothing, nothing)
 
 
-def _example(rng: Generator, planes: Floats, vessel: Floats, centreline: Floats) -> Example:
+def _example(
+    rng: Generator, planes: Float32Array, vessel: Float32Array, centreline: Float32Array
+) -> Example:
     field = examples.slope(rng, CONTEXT) > (-30 if rng.random() < 0.06 else -np.inf)
     typical = contrast.typical_deviation(planes[0], field, contrast.MICROSCOPY_SURROUNDINGS)
     seen = contrast.fluorescence_contrast(planes, field, typical * log_uniform(rng, 0.5, 2.5))

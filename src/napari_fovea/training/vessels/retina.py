@@ -10,15 +10,19 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from skimage.morphology import skeletonize
 
-from napari_fovea.core.filters import gaussian
-from napari_fovea.core.pixels import Floats, Mask
+from napari_fovea.core.image.pixels import Float32Array, Mask
+from napari_fovea.core.numerics.filters import gaussian
 from napari_fovea.training.vessels import examples
 from napari_fovea.training.vessels.examples import SIDE, Example, grain, hills
 from napari_fovea.training.vessels.lesions import LESIONS
 from napari_fovea.training.vessels.trees import draw_tree, grow_tree, log_uniform
-from napari_fovea.vessels.contrast import RETINA_SURROUNDINGS, local_contrast, typical_deviation
-from napari_fovea.vessels.field import find_field, shrunk
-from napari_fovea.vessels.resampling import resize, zoomed
+from napari_fovea.vessels.segmentation.contrast import (
+    RETINA_SURROUNDINGS,
+    local_contrast,
+    typical_deviation,
+)
+from napari_fovea.vessels.segmentation.field import find_field, shrunk
+from napari_fovea.vessels.segmentation.resampling import resize, zoomed
 
 # Photographs are stored at this field diameter, and seen at these.
 STORED_DIAMETER = 920
@@ -32,7 +36,7 @@ PAINTED_LESIONS = 1600
 class Photograph:
     """`planes` are red, green, field, vessel and centreline. `centres` are places in the field."""
 
-    planes: Floats
+    planes: Float32Array
     centres: NDArray[np.intp]
     deviation: float
 
@@ -84,7 +88,7 @@ class RetinaExamples:
         contrast = local_contrast(plane, field, RETINA_SURROUNDINGS, typical)
         return Example(contrast[None], vessel * (inside > 0.5), centreline * field)
 
-    def _disease(self, rng: Generator, vessel: Floats) -> Floats:
+    def _disease(self, rng: Generator, vessel: Float32Array) -> Float32Array:
         factor = np.zeros_like(vessel)
         for place in rng.integers(len(self._lesions), size=rng.choice((0, 0, 1, 1, 2, 3))):
             factor += np.rot90(self._lesions[place], rng.choice(4)) * rng.uniform(0.4, 1.1)
@@ -99,14 +103,14 @@ class RetinaExamples:
         return Example(contrast[None], nothing, nothing)
 
 
-def _other_colour(rng: Generator, red: Floats, green: Floats) -> Floats:
+def _other_colour(rng: Generator, red: Float32Array, green: Float32Array) -> Float32Array:
     """Green as another filter and tone curve would record it, at the same mean."""
     mixed = np.maximum(green + red * rng.choice((0, rng.uniform(-0.05, 0.3))), 1e-3)
     toned = mixed ** log_uniform(rng, 0.75, 1.4)
     return np.asarray(toned * (green.mean() / toned.mean()), np.float32)
 
 
-def _other_vessels(rng: Generator, vessel: Floats) -> Floats:
+def _other_vessels(rng: Generator, vessel: Float32Array) -> Float32Array:
     """A log factor that deepens or fades the vessels, and gives wide ones a central reflex."""
     factor = np.zeros_like(vessel)
     if rng.random() < 0.4:
@@ -117,7 +121,9 @@ def _other_vessels(rng: Generator, vessel: Floats) -> Floats:
     return factor
 
 
-def _with_generated_tree(rng: Generator, plane: Floats, vessel: Floats) -> tuple[Floats, Floats]:
+def _with_generated_tree(
+    rng: Generator, plane: Float32Array, vessel: Float32Array
+) -> tuple[Float32Array, Float32Array]:
     """Add a vessel that may be wider or more winding than any in the photographs."""
     radius = log_uniform(rng, 1.5, 7.5)
     cover, depth, dye = draw_tree(grow_tree(rng, plane.shape, radius, 1.1), plane.shape)
@@ -126,7 +132,7 @@ def _with_generated_tree(rng: Generator, plane: Floats, vessel: Floats) -> tuple
     return plane * np.exp(-shade * (1 - 0.7 * vessel)), np.maximum(vessel, cover)
 
 
-def _other_camera(rng: Generator, plane: Floats, deviation: float) -> Floats:
+def _other_camera(rng: Generator, plane: Float32Array, deviation: float) -> Float32Array:
     """Blur or sharpening, then noise."""
     treatment = rng.random()
     if treatment < 0.5:

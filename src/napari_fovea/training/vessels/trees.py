@@ -6,9 +6,9 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from napari_fovea.core.filters import gaussian
-from napari_fovea.core.parallel import kernel
-from napari_fovea.core.pixels import Floats
+from napari_fovea.core.execution.parallel import kernel
+from napari_fovea.core.image.pixels import Float32Array
+from napari_fovea.core.numerics.filters import gaussian
 
 STEP = 0.7
 GENERATIONS = 4
@@ -51,7 +51,7 @@ def grow_tree(
 
 def draw_tree(
     balls: NDArray[np.float64], shape: Sequence[int], z_step: float = 1.0
-) -> tuple[Floats, Floats, Floats]:
+) -> tuple[Float32Array, Float32Array, Float32Array]:
     """How much of each pixel is vessel, how near its axis it is (0 to 1), and the dye there."""
     if len(shape) == 2:
         balls = np.column_stack([np.zeros(len(balls)), balls])
@@ -62,7 +62,7 @@ def draw_tree(
 
 
 @kernel
-def _stamp(balls: NDArray[np.float64], z_step: float, maps: Floats) -> None:
+def _stamp(balls: NDArray[np.float64], z_step: float, maps: Float32Array) -> None:
     _, slices, rows, columns = maps.shape
     for z, y, x, radius, dye in balls:
         reach = radius + 1

@@ -1,0 +1,177 @@
+"""One case, from its files to drafts of its results. This runs here or on a cluster's worker."""
+
+import errno
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, Literal
+
+import pandas as pd
+
+from napari_fovea.batch.state import Record, Table
+from napari_fovea.batch.thumbnails import thumbnail
+from napari_fovea.core.errors import Cancelled, InputError
+from napari_fovea.core.execution.executors import Executor, executed_by
+from napari_fovea.core.execution.progress import stage, staged_map
+from napari_fovea.core.explanation import explain
+from napari_fovea.core.image import Image
+from napari_fovea.core.parameters import parameters
+from napari_fovea.io.scratch import DiskExecutor
+from napari_fovea.io.write import draft_folder, write
+from napari_fovea.recipe.catalogue import function_of
+from napari_fovea.recipe.model import Recipe
+from napari_fovea.recipe.running import RecipeResult, UnreliableError, run_recipe
+
+FileFormat = Literal["ome.tif", "ome.zarr", "nii", "nii.gz", "png"]
+# Hands a delivery's blocks to other machines.
+Spread = Callable[[Executor], Executor]
+
+TRANSFORM_SUFFIX = ".json"
+MOST_BYTES_IN_MEMORY = 1 << 26
+MOST_PICTURES = 4
+DISK_FULL = errno.ENOSPC, errno.EDQUOT
+
+
+@dataclass(frozen=True)
+class Task:
+    """`files` names the file for each result that is saved. Drafts go under `scratch`."""
+
+    recipe: Recipe
+    inputs: Mapping[str, Path]
+    files: Mapping[str, str]
+    scratch: Path
+    record: Record
+
+
+@dataclass(frozen=True)
+class Drafts:
+    """A case's record, the folder of its finished files, and its tables."""
+
+    record: Record
+    folder: Path | None = None
+    tables: dict[str, Table] = field(default_factory=dict)
+
+
+def file_endings(recipe: Recipe, suffix: str) -> dict[str, str]:
+    """What follows a case's name in the name of each saved result, as in "_vessels.ome.tif"."""
+    if suffix == ".png":
+        _require_whole_numbers(recipe)
+    transforms = {
+        name
+        for step in recipe.steps
+        for name, part in step.gives.items()
+        if part == step.action.transform
+    }
+    return {
+        name: "_" + name.replace(".", "_") + (TRANSFORM_SUFFIX if name in transforms else suffix)
+        for name in recipe.save
+    }
+
+
+def compute_into(
+    folder: Path,
+    recipe: Recipe,
+    inputs: Mapping[str, Path],
+    files: Mapping[str, str],
+    spread: Spread | None,
+) -> RecipeResult:
+    """Run `recipe`, and write its results to `folder`, where large ones wait meanwhile too."""
+    spilling = DiskExecutor(MOST_BYTES_IN_MEMORY, folder=folder)
+    delivery = spread(spilling) if spread else spilling
+    with stage(0, 0.92), executed_by(delivery):
+        result = run_recipe(recipe, inputs, between_steps=delivery)
+    with stage(0.92, 1):
+        staged_map(lambda name: _save(result.saved[name], folder / files[name]), recipe.save)
+    return result
+
+
+def draft_case(task: Task, spread: Spread | None = None) -> Drafts:
+    """A fault of this one case goes into its record. A full disk is every case's, and is raised."""
+    try:
+        return _draft(task, spread)
+    except Cancelled:
+        raise
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno in DISK_FULL:
+            raise
+        return failed(task.record, error)
+
+
+def failed(record: Record, error: Exception) -> Drafts:
+    return Drafts(replace(record, status="failed", message=printable(explain(error))))
+
+
+def printable(text: object) -> str:
+    """A file's name may hold bytes that are no text."""
+    return os.fsencode(str(text)).decode(errors="replace")
+
+
+def this_version() -> str:
+    return version("napari-fovea")
+
+
+def _draft(task: Task, spread: Spread | None) -> Drafts:
+    folder = draft_folder(task.scratch)
+    try:
+        result = compute_into(folder, task.recipe, task.inputs, task.files, spread)
+    except UnreliableError as error:
+        record = _described(task.record, error.so_far)
+        return Drafts(replace(record, status="unreliable", message=str(error)))
+    record, tables = _described(task.record, result), result.tables
+    record.status, record.tables = "flagged" if result.warnings else "done", list(tables)
+    record.message = " ".join(result.warnings)
+    return Drafts(record, folder, {kind: _plain(rows) for kind, rows in tables.items()})
+
+
+def _require_whole_numbers(recipe: Recipe) -> None:
+    """What the writer would refuse only after the work."""
+    for step in recipe.steps:
+        record = parameters(function_of(step.operation)).get("output_type")
+        chosen = record and step.settings.get("output_type", record.default)
+        if step.result in recipe.save and chosen == "float32":
+            raise InputError(
+                f"PNG cannot hold the float32 that {step.operation} gives: save as OME-TIFF, or "
+                "set its output type to 'input', which rounds."
+            )
+
+
+def _plain(rows: pd.DataFrame) -> Table:
+    cells = rows.astype(object).where(rows.notna(), None)
+    return dict(cells.to_dict("split", index=False))
+
+
+def _save(result: Any, path: Path) -> None:
+    if isinstance(result, Image):
+        write(result, path)
+    else:
+        from napari_fovea.registration.files import save_transform  # Slow to import.
+
+        save_transform(result, path)
+
+
+def _described(record: Record, result: RecipeResult) -> Record:
+    inputs = list(result.inputs.items())
+    images = [(name, each) for name, each in result.saved.items() if isinstance(each, Image)]
+    geometry = {
+        f"{name}.{what}": text for name, image in inputs for what, text in _geometry(image).items()
+    }
+    return replace(
+        record,
+        method=result.method,
+        version=this_version(),
+        columns=geometry | result.figures,
+        guesses=list(map(printable, result.guesses)),
+        before=[thumbnail(image, name) for name, image in inputs[:MOST_PICTURES]],
+        after=[thumbnail(image, name, inputs[0][1]) for name, image in images[:MOST_PICTURES]],
+    )
+
+
+def _geometry(image: Image) -> dict[str, str]:
+    space = image.grid.reordered(image.grid.space)
+    return {
+        "axes": image.axes,
+        "pixel_size": " × ".join(f"{size:.6g}" for size in space.spacing),
+        "unit": " ".join(space.units if len(set(space.units)) > 1 else space.units[:1]),
+    }

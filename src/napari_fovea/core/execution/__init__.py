@@ -1,0 +1,1 @@
+"""How work runs: plans, their executors, the thread pool, progress and cancel."""

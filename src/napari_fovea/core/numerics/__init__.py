@@ -1,0 +1,1 @@
+"""Filters, resizing, warping and maps between coordinates."""

@@ -1,0 +1,1 @@
+"""Focus stacks: aligning the slices, and choosing the sharpest at each pixel."""

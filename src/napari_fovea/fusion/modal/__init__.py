@@ -1,0 +1,1 @@
+"""Fusion of different modalities."""

@@ -1,0 +1,95 @@
+"""`fusion_quality` and `lost_edges`: a fusion against its sources, tile by tile."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_fovea.core.execution.driver import Block, Output, Plan
+from napari_fovea.core.execution.executors import deliver
+from napari_fovea.core.execution.progress import stage, staged_map
+from napari_fovea.core.image import Image, ImageLike
+from napari_fovea.core.parameters import operation
+from napari_fovea.fusion.colour import Colormap
+from napari_fovea.fusion.quality.accumulator import Tally
+from napari_fovea.fusion.quality.comparison import Comparison
+from napari_fovea.fusion.quality.metrics import Edges
+from napari_fovea.fusion.scales import Limits
+
+# Sobel's gradient across a step from black to white.
+FULL_EDGE = 4 * 255
+
+
+@operation
+def fusion_quality(
+    fused: ImageLike,
+    sources: ImageLike | Sequence[ImageLike],
+    *,
+    limits: Limits | None = None,
+    colormaps: Sequence[Colormap | None] | None = None,
+) -> dict[str, float]:
+    """Measure how much of its sources a fusion holds. `fusion.measures` explains each figure.
+
+    Parameters
+    ----------
+    fused
+        A fusion by any tool, in any bit depth. Colour counts by its brightness.
+    sources
+        The images that it was made from, or one stack.
+    limits
+        For each source the values that showed as black and white, as for `fuse`.
+    colormaps
+        For each grey source the colours that it showed in, as for `fuse`.
+    """
+    with stage(0, 0.05):
+        comparison = Comparison.of(fused, sources, limits, colormaps)
+    plan = _lost_edges_plan(comparison)
+    tally = Tally(comparison.source_count, plan.grid)
+
+    def count(block: Block) -> None:
+        tally.add(block, *comparison.read(block))
+        block.missing = None
+
+    with stage(0.05, 1):
+        staged_map(count, plan.blocks())
+    return tally.report()
+
+
+@operation
+def lost_edges(
+    fused: ImageLike,
+    sources: ImageLike | Sequence[ImageLike],
+    *,
+    limits: Limits | None = None,
+    colormaps: Sequence[Colormap | None] | None = None,
+) -> Image:
+    """Map the edges that a fusion lacks. 1 is the loss of a step from black to white.
+
+    At each pixel it is the strongest source's edge, times the share of it that QAB/F finds missing.
+
+    Parameters
+    ----------
+    fused, sources, limits, colormaps
+        As for `fusion_quality`.
+    """
+    with stage(0, 0.05):
+        comparison = Comparison.of(fused, sources, limits, colormaps)
+    with stage(0.05, 1):
+        return deliver(_lost_edges_plan(comparison), comparison.pictures.sources.images)[0]
+
+
+def _lost_edges_plan(comparison: Comparison) -> Plan[Comparison]:
+    grid, output = comparison.pictures.sources.grid, Output(np.dtype(np.float32))
+    return Plan(grid, [comparison], _lost_in_block, comparison.tiling, [output])
+
+
+def _lost_in_block(comparison: Comparison, block: Block) -> list[NDArray[np.floating]]:
+    fused, sources = comparison.read(block)
+    # Repeating the border keeps the image's own outline from counting as an edge.
+    kept, strongest, *others = (Edges.of(np.pad(plane, 1, "edge")) for plane in (fused, *sources))
+    for edges in others:
+        wins = edges.strength > strongest.strength
+        strength = np.maximum(edges.strength, strongest.strength)
+        strongest = Edges(strength, np.where(wins, edges.angle, strongest.angle))
+    lacking = 1 - strongest.carried_by(kept) / strongest.carried_by(strongest)
+    return [(strongest.strength * lacking / FULL_EDGE)[1:-1, 1:-1]]

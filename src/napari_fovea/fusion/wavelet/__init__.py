@@ -1,0 +1,1 @@
+"""Wavelet fusion after Guo, Li and Chai 2010."""

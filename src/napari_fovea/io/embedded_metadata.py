@@ -1,0 +1,76 @@
+"""The note that Fovea adds to its files, for what their standard fields cannot hold.
+
+Other programs copy such a note while they crop or recalibrate, so it counts only while the
+standard fields still say what they said when it was written.
+"""
+
+import json
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from napari_fovea.core.image import Image
+from napari_fovea.core.image.grid import Grid
+from napari_fovea.core.image.padding import Padding
+from napari_fovea.io.slabs import arranged
+
+KEY = "fovea"
+FORMAT_VERSION = 1
+
+
+def note_on(image: Image, stored: Grid) -> dict[str, Any]:
+    """The note for `image`, in a file whose standard fields read as the grid `stored`."""
+    return {
+        "format": FORMAT_VERSION,
+        "stored": stored.as_plain(),
+        "image": image.grid.as_plain(),
+        "modality": image.modality,
+        "channel_names": list(image.details.channel_names),
+        "intensity_unit": image.details.intensity_unit,
+        "inverted": image.details.inverted,
+        "is_labels": image.details.is_labels or image.dtype.kind == "b",
+        "padding": image.padding and image.padding.as_plain(),
+    }
+
+
+def as_text(note: dict[str, Any]) -> str:
+    return json.dumps({KEY: note})
+
+
+def from_text(text: object) -> object:
+    """The note in a free-text field, or None."""
+    is_ours = isinstance(text, str) and text.startswith(f'{{"{KEY}": ')
+    return json.loads(str(text))[KEY] if is_ours else None
+
+
+def restored(found: Image, note: object) -> Image:
+    """The image as it was written, if `note` still describes what was `found`."""
+    if not isinstance(note, dict) or note.get("format") != FORMAT_VERSION:
+        return found
+    stored, grid = Grid.from_plain(note["stored"]), Grid.from_plain(note["image"])
+    if not _agree(found.grid, stored):
+        return found
+    details = replace(
+        found.details,
+        channel_names=found.details.channel_names or tuple(note["channel_names"]),
+        **{name: note[name] for name in ("intensity_unit", "inverted", "is_labels")},
+    )
+    if grid.is_colour and not found.grid.is_colour:  # OME-Zarr keeps colour as channels.
+        found = found.changed(grid=replace(found.grid, axes=found.axes.replace("C", "S")))
+    padding = Padding.from_plain(note.get("padding"))
+    return arranged(found, grid.axes).changed(
+        grid=grid, modality=note["modality"], details=details, padding=padding
+    )
+
+
+def storable(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """`dtype`, widened if it is one that few programs read."""
+    return np.dtype({"bool": "uint8", "float16": "float32"}.get(dtype.name, dtype.name))
+
+
+def _agree(found: Grid, stored: Grid) -> bool:
+    if found.sizes("TCZYXS") != stored.sizes("TCZYXS"):
+        return False
+    found = found.reordered(stored.axes)
+    return found.units == stored.units and np.allclose(found.affine, stored.affine, 1e-6, 0)

@@ -1,0 +1,1 @@
+"""Deformations on top of a linear pose."""

@@ -1,0 +1,1 @@
+"""Motion through a movie, or through a series of sections."""

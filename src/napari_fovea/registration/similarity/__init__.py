@@ -1,0 +1,1 @@
+"""The working copies of two images, and the metrics that compare them."""

@@ -1,0 +1,258 @@
+"""Normalised cross-correlation (NCC) in small patches, and which way each patch pulls.
+
+Affine and deformable refinement both rest on these few sums a patch.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import fft
+
+from napari_fovea.core.execution.parallel import kernel, over_rows
+from napari_fovea.core.image.pixels import Float32Array
+from napari_fovea.core.numerics.transforms import Affine, Float64Array
+from napari_fovea.registration.similarity.frames import Frame
+
+# The terms whose products are summed. The slopes of the fixed image follow, one an axis.
+COUNT, FIXED, WARPED, SLOPES = 0, 1, 2, 3
+# Patches flatter than this, on a scale of 0 to 1, hold only rounding.
+VARIANCE_FLOOR = 1e-3**2
+# A patch with this many times the variance of the flattest quarter counts a quarter.
+NOISE_MULTIPLE = 2.0
+SAME_SCORE, SAME_POLARITY = 0.55, 0.95
+
+
+@dataclass(frozen=True)
+class Measure:
+    """How the patches' correlations add up to one similarity.
+
+    Each patch adds `-log(1 + tolerance - ncc²)`, its mutual information if it were Gaussian. A
+    small tolerance trusts the cleanest patches most. `polarity` is 1 or -1 to accept only that
+    sign of correlation, and 0 where contrast may reverse from place to place.
+    """
+
+    name: str
+    tolerance: float
+    polarity: int
+    ignores_shading: bool
+
+    def view(self, frame: Frame) -> Frame:
+        """What of `frame` is compared."""
+        return frame.detail if self.ignores_shading else frame
+
+    def compare(self, fixed: Float32Array, warped: Float32Array, sides: Sequence[int]) -> "Pulls":
+        sums = patch_sums(fixed, warped, sides)
+        found = pulls(sums, self)
+        _favour_contrast(
+            sums.reshape(-1, *sums.shape[-2:]), found.force, found.stiffness, found.pixels
+        )
+        return found
+
+
+SAME_CONTRAST = Measure("correlation", 0.02, 1, ignores_shading=False)
+ANY_CONTRAST = Measure("local correlation", 0.5, 0, ignores_shading=True)
+
+
+@dataclass(frozen=True)
+class Pulls:
+    """For each patch, the move `solve(stiffness, force)` of the fixed image fits it best."""
+
+    force: Float64Array
+    stiffness: Float64Array
+    ncc: Float64Array
+    pixels: Float64Array
+
+    @property
+    def score(self) -> float:
+        """The root mean square of the patches' NCC."""
+        return float(np.sqrt(self.pixels @ self.ncc**2 / max(self.pixels.sum(), 1)))
+
+    @property
+    def is_same_contrast(self) -> bool:
+        """Whether the patches correlate well, and bright nearly always meets bright."""
+        return self.score > SAME_SCORE and self.polarity > SAME_POLARITY
+
+    @property
+    def polarity(self) -> float:
+        """From 1 if bright always meets bright, to -1 if it always meets dark."""
+        cubes = self.pixels * self.ncc**3
+        return float(cubes.sum() / max(np.abs(cubes).sum(), 1e-12))
+
+
+def ncc(first: Float32Array, second: Float32Array) -> float:
+    """The plain NCC of two arrays, over the pixels that both have."""
+    known = ~np.isnan(first + second)
+    if not known.any():
+        return 0.0
+    one, other = (values[known] - values[known].mean() for values in (first, second))
+    spread = np.sqrt(float(one @ one) * float(other @ other))
+    return float(np.clip(one @ other / max(spread, VARIANCE_FLOOR * len(one)), -1, 1))
+
+
+def shift_correlations(fixed: Float32Array, moving: Float32Array) -> Float32Array:
+    """The correlation at every whole shift, wrapping round. NaN counts as zero."""
+    spectra = [fft.rfftn(np.nan_to_num(values)) for values in (fixed, moving)]
+    return np.asarray(fft.irfftn(spectra[0].conj() * spectra[1], fixed.shape))
+
+
+def best_shift(correlations: Float32Array) -> NDArray[np.intp]:
+    """The shift, of at most half the size either way, at which they peak."""
+    peak, shape = (
+        np.unravel_index(correlations.argmax(), correlations.shape),
+        np.array(correlations.shape),
+    )
+    return np.asarray((peak + shape // 2) % shape - shape // 2)
+
+
+def patch_centres(sides: Sequence[int]) -> Affine:
+    """From the index of a patch to the index of its centre."""
+    return Affine.of(np.diag(sides), (np.array(sides) - 1) / 2)
+
+
+def patch_sums(fixed: Float32Array, warped: Float32Array, sides: Sequence[int]) -> Float64Array:
+    """The sums of all products of two terms, as (*patches, terms, terms). NaN is left out."""
+    lift, terms = (1,) * (3 - fixed.ndim), SLOPES + fixed.ndim
+    counts = [-(-length // side) for length, side in zip(fixed.shape, sides, strict=True)]
+    sums = np.empty((*lift, *counts, terms, terms))
+    volumes = (values.reshape(*lift, *fixed.shape) for values in (fixed, warped))
+    rows = prod(counts[:-1])
+    over_rows(_sum_patch_rows, rows, fixed.size // rows, *volumes, np.array([*lift, *sides]), sums)
+    return sums.reshape(*counts, terms, terms)
+
+
+def pulls(sums: Float64Array | Float32Array, measure: Measure) -> Pulls:
+    """The Gauss-Newton terms of `measure`, for the patches in one flat list."""
+    flat = np.ascontiguousarray(sums, np.float64).reshape(-1, *sums.shape[-2:])
+    count, ndim = len(flat), flat.shape[1] - SLOPES
+    force, stiffness, local = (
+        np.zeros((count, ndim)),
+        np.zeros((count, ndim, ndim)),
+        np.zeros(count),
+    )
+    _linearise(flat, measure.tolerance, measure.polarity, force, stiffness, local)
+    return Pulls(force, stiffness, local, flat[:, COUNT, COUNT].copy())
+
+
+@kernel
+def _sum_patch_rows(
+    fixed: Float32Array,
+    warped: Float32Array,
+    sides: Float64Array,
+    sums: Float64Array,
+    start: int,
+    stop: int,
+) -> None:
+    depth, height, width = fixed.shape
+    count = sums.shape[3]
+    terms, columns = np.empty((count, width)), np.empty((count, count, width))
+    for line in range(start, stop):
+        layer, band = divmod(line, sums.shape[1])
+        columns[:] = 0
+        for plane in range(layer * sides[0], min((layer + 1) * sides[0], depth)):
+            for row in range(band * sides[1], min((band + 1) * sides[1], height)):
+                _fill_terms(fixed, warped[plane, row], plane, row, terms)
+                for first in range(count):
+                    for second in range(first + 1):
+                        total, one, other = columns[first, second], terms[first], terms[second]
+                        for column in range(width):
+                            total[column] += one[column] * other[column]
+        for first in range(count):
+            for second in range(first + 1):
+                total = columns[first, second]
+                for patch in range(sums.shape[2]):
+                    value = 0.0
+                    for column in range(patch * sides[2], min((patch + 1) * sides[2], width)):
+                        value += total[np.uintp(column)]
+                    sums[layer, band, patch, first, second] = value
+                    sums[layer, band, patch, second, first] = value
+
+
+@kernel
+def _fill_terms(
+    fixed: Float32Array, warped: Float32Array, plane: int, row: int, terms: Float64Array
+) -> None:
+    """One row of every term, all zero where any is missing."""
+    depth, height, width = fixed.shape
+    line, across, known = fixed[plane, row], terms[-1], terms[COUNT]
+    _slope(line[:-2], line[2:], across[1:-1])
+    across[0], across[-1] = line[min(1, width - 1)] - line[0], line[-1] - line[max(width - 2, 0)]
+    _slope(fixed[plane, max(row - 1, 0)], fixed[plane, min(row + 1, height - 1)], terms[-2])
+    if len(terms) == SLOPES + 3:
+        _slope(fixed[max(plane - 1, 0), row], fixed[min(plane + 1, depth - 1), row], terms[-3])
+    for column in range(width):
+        terms[FIXED, column], terms[WARPED, column] = line[column], warped[column]
+        known[column] = 1.0
+    for term in range(1, len(terms)):
+        values = terms[term]
+        for column in range(width):
+            known[column] = 0.0 if np.isnan(values[column]) else known[column]
+    for term in range(1, len(terms)):
+        values = terms[term]
+        for column in range(width):
+            values[column] = values[column] if known[column] else 0.0
+
+
+@kernel
+def _slope(before: Float32Array, after: Float32Array, out: Float64Array) -> None:
+    for column in range(len(out)):
+        out[column] = 0.5 * (after[column] - before[column])
+
+
+@kernel
+def _linearise(
+    sums: Float64Array,
+    tolerance: float,
+    polarity: int,
+    force: Float64Array,
+    stiffness: Float64Array,
+    ncc: Float64Array,
+) -> None:
+    terms, ndim = sums.shape[1], force.shape[1]
+    covariance = np.empty((terms, terms))
+    for patch in range(len(sums)):
+        pixels = sums[patch, COUNT, COUNT]
+        if pixels < 2 * terms:
+            continue
+        for first in range(terms):
+            for second in range(terms):
+                means = sums[patch, COUNT, first] * sums[patch, COUNT, second] / pixels
+                covariance[first, second] = (sums[patch, first, second] - means) / pixels
+        fixed_variance = max(covariance[FIXED, FIXED], VARIANCE_FLOOR)
+        spread = np.sqrt(fixed_variance * max(covariance[WARPED, WARPED], VARIANCE_FLOOR))
+        ncc[patch] = local = min(max(covariance[FIXED, WARPED] / spread, -1.0), 1.0)
+        if local * polarity < 0:
+            continue
+        weight = pixels * local / (1 + tolerance - local * local)
+        for axis in range(ndim):
+            # The part of a slope that a change of gain could mimic says nothing about position.
+            mimicked = covariance[SLOPES + axis, FIXED] / fixed_variance
+            slope = covariance[SLOPES + axis, WARPED] - mimicked * covariance[FIXED, WARPED]
+            force[patch, axis] = weight * slope / spread
+            for other in range(ndim):
+                curvature = covariance[SLOPES + axis, SLOPES + other]
+                curvature -= mimicked * covariance[SLOPES + other, FIXED]
+                stiffness[patch, axis, other] = weight * local * curvature / fixed_variance
+
+
+@kernel
+def _favour_contrast(
+    sums: Float64Array, force: Float64Array, stiffness: Float64Array, pixels: Float64Array
+) -> None:
+    """Weigh down the flattest patches: on an empty ground their noise would outvote the rest."""
+    counts = np.maximum(sums[:, COUNT, COUNT], 1)
+    variances = sums[:, FIXED, FIXED] / counts - (sums[:, COUNT, FIXED] / counts) ** 2
+    variances = np.maximum(variances, VARIANCE_FLOOR)
+    seen = variances[pixels > 0]
+    if not len(seen):
+        return
+    noise = NOISE_MULTIPLE * np.partition(seen, len(seen) // 4)[len(seen) // 4]
+    for patch in range(len(sums)):
+        weight = (variances[patch] / (variances[patch] + noise)) ** 2
+        pixels[patch] *= weight
+        for axis in range(force.shape[1]):
+            force[patch, axis] *= weight
+            for other in range(force.shape[1]):
+                stiffness[patch, axis, other] *= weight

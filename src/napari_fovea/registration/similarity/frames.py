@@ -1,0 +1,186 @@
+"""The grey working copies that are compared, and their pyramids."""
+
+from copy import copy
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from napari_fovea.core.image.grid import Grid
+from napari_fovea.core.image.pixels import Float32Array, Scale
+from napari_fovea.core.numerics.filters import gaussian
+from napari_fovea.core.numerics.interpolation import warp
+from napari_fovea.core.numerics.transforms import Affine, Float64Array, corners
+
+CONTRAST_SAMPLE = 1 << 13
+# No pixel counts for more than this many times the usual range, or its highest neighbour.
+SPIKE = 4.0
+SHORTEST_HALVED = 8
+SHORTEST_TRIMMED = 32
+LIGHT_BLUR, SHADING_SIGMA = 0.6, 2.5
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """Grey values in 2D or 3D, NaN where missing, and the map from their indices to the world."""
+
+    values: Float32Array
+    to_world: Affine
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.values.shape
+
+    @cached_property
+    def to_index(self) -> Affine:
+        return self.to_world.inverse()
+
+    @cached_property
+    def spacings(self) -> Float64Array:
+        return self.to_world.steps
+
+    @cached_property
+    def spacing(self) -> float:
+        """The finest pixel size, leaving aside axes too short to be halved again."""
+        long = np.array(self.shape) >= min(SHORTEST_HALVED, max(self.shape))
+        return float(self.spacings[long].min())
+
+    @cached_property
+    def corners(self) -> Float64Array:
+        return self.to_world.map_points(corners(self.shape))
+
+    @cached_property
+    def centre(self) -> Float64Array:
+        return np.asarray(self.corners.mean(axis=0))
+
+    @cached_property
+    def size(self) -> float:
+        """The side of a square as large as the largest face, in world units."""
+        return float(np.sqrt(np.sort(self.spacings * self.shape)[-2:].prod()))
+
+    @property
+    def is_blank(self) -> bool:
+        return not np.fmax.reduce(self.values, None) > np.fmin.reduce(self.values, None)
+
+    @cached_property
+    def detail(self) -> "Frame":
+        """This frame without its shading, since any two smooth ramps correlate."""
+        return Frame(self.values - blurred(self.values, SHADING_SIGMA), self.to_world)
+
+    def grid(self, unit: str) -> Grid:
+        ndim = len(self.shape)
+        return Grid(self.shape, "ZYX"[-ndim:], self.to_world.matrix, (unit,) * ndim)
+
+    def seen_from(self, other: "Frame", pose: Affine) -> Float32Array:
+        """These values on the pixels of `other`, whose world `pose` takes to this one's."""
+        return warp(self.values, self.to_index @ pose @ other.to_world, other.shape)
+
+
+class Pyramid:
+    """A frame blurred by a pixel, and then halved again and again towards cubic voxels."""
+
+    def __init__(self, frame: Frame) -> None:
+        self.frame = frame
+        self.levels: list[Frame] = []
+        while True:
+            halved = (frame.spacings < 1.5 * frame.spacing) & (
+                np.array(frame.shape) >= SHORTEST_HALVED
+            )
+            sigmas = np.where(halved, 1.0, np.minimum(frame.spacing / frame.spacings, 0.5))
+            smooth = blurred(frame.values, sigmas)
+            steps = np.where(halved, 2, 1)
+            smaller = smooth[tuple(slice(None, None, step) for step in steps)].copy()
+            self.levels.append(Frame(_trimmed(smooth), frame.to_world))
+            if max(smaller.shape) < SHORTEST_HALVED:
+                break
+            frame = Frame(smaller, frame.to_world @ Affine.of(np.diag(steps)))
+        self._spacings = np.log([level.spacing for level in self.levels])
+
+    def sharpened(self) -> "Pyramid":
+        """With less blur on the finest level: a shorter reach, but a more exact fit."""
+        sharp, frame = copy(self), self.frame
+        values = blurred(frame.values, LIGHT_BLUR * np.minimum(frame.spacing / frame.spacings, 1))
+        sharp.levels = [Frame(_trimmed(values), frame.to_world), *self.levels[1:]]
+        return sharp
+
+    def at(self, spacing: float) -> Frame:
+        """The level whose pixel size is nearest to `spacing`."""
+        return self.levels[int(np.abs(self._spacings - np.log(spacing)).argmin())]
+
+
+@dataclass(frozen=True)
+class Pair:
+    """Two pyramids. A pose takes the world of `fixed` to that of `moving`."""
+
+    fixed: Pyramid
+    moving: Pyramid
+
+    @property
+    def ndim(self) -> int:
+        return self.fixed.frame.values.ndim
+
+    @property
+    def size(self) -> float:
+        return min(self.fixed.frame.size, self.moving.frame.size)
+
+    @property
+    def finest(self) -> float:
+        """The smallest pixel size at which both hold detail."""
+        return max(self.fixed.frame.spacing, self.moving.frame.spacing)
+
+    def spacing_for(self, side: float) -> float:
+        """The pixel size at which the smaller image is `side` pixels across, if it has as many."""
+        return max(self.size / side, self.finest)
+
+    def levels_from(self, coarsest: float) -> list[Frame]:
+        """The fixed image's levels from the pixel size `coarsest` to the finest that both have."""
+        levels = self.fixed.levels
+        first, last = (levels.index(self.fixed.at(size)) for size in (coarsest, self.finest))
+        return levels[last : max(first, last) + 1][::-1]
+
+    def swapped(self) -> "Pair":
+        return Pair(self.moving, self.fixed)
+
+
+def blurred(values: Float32Array, sigmas: Float64Array | float) -> Float32Array:
+    """A new, blurred array. Gaps take no part: pinholes close, and wider ones stay missing."""
+    widths = np.broadcast_to(sigmas, values.ndim).tolist()
+    missing = np.isnan(values)
+    if not missing.any():
+        smooth = gaussian(values, widths)
+        return smooth.copy() if smooth is values else smooth
+    weight = gaussian((~missing).astype(np.float32), widths)
+    weight[weight < 0.5] = np.nan
+    return gaussian(np.where(missing, np.float32(0), values), widths) / weight
+
+
+def normalised(values: Float32Array) -> Float32Array:
+    """`values` with most of them between 0 and 1, whatever a few hot pixels hold."""
+    sample = values.ravel()[:: values.size // CONTRAST_SAMPLE | 1]
+    if not (sample := np.sort(sample[~np.isnan(sample)])).size:
+        return values
+    tail = len(sample) // 200
+    low, high = sample[tail], sample[-1 - tail]
+    if low == high:
+        low, high = np.nanmin(values), np.nanmax(values)
+    return _without_spikes(Scale.between(low, high).normalise(values))
+
+
+def _without_spikes(values: Float32Array) -> Float32Array:
+    """Cap lone pixels far out of range, in place: each would outweigh the picture around it."""
+    if not (is_extreme := np.abs(values) > SPIKE).any():
+        return values
+    places = np.argwhere(is_extreme)
+    steps = np.concatenate([way * np.eye(values.ndim, dtype=int)[-2:] for way in (1, -1)])
+    beside = (places + steps[:, None]) % values.shape
+    around = np.fmax.reduce(np.abs(values[*np.moveaxis(beside, -1, 0)]), axis=0, initial=1)
+    values[is_extreme] = values[is_extreme].clip(-SPIKE * around, SPIKE * around)
+    return values
+
+
+def _trimmed(values: Float32Array) -> Float32Array:
+    """Drop the outermost pixels, which the blur has mixed with their own mirror image."""
+    for axis, length in enumerate(values.shape):
+        if length >= SHORTEST_TRIMMED:
+            np.moveaxis(values, axis, 0)[:: length - 1] = np.nan
+    return values

@@ -1,0 +1,82 @@
+"""One frame of an image as a grey working copy of bounded size."""
+
+from itertools import product
+from math import ceil, prod
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_fovea.core.errors import InputError
+from napari_fovea.core.execution.memory import require_memory
+from napari_fovea.core.execution.progress import checkpoint
+from napari_fovea.core.image import Image
+from napari_fovea.core.image.grid import Grid, Index
+from napari_fovea.core.image.pixels import Float32Array, Scale, load_covered, luma, read
+from napari_fovea.core.numerics.transforms import Affine, pixel_to_world
+from napari_fovea.registration.similarity.frames import SHORTEST_HALVED, Frame, normalised
+
+WORKING_PIXELS = 1 << 23
+WORKING_BYTES = 32
+READ_SIDES = {2: 2048, 3: 160}
+
+
+def one_frame(image: Image, time: int, channel: int | None) -> Image:
+    """The part of `image` that is compared. An image without T or C ignores that choice."""
+    index = {}
+    for axis, name, chosen in (("T", "time point", time), ("C", "channel", channel)):
+        if chosen is not None and (count := image.grid.size(axis)) > 1:
+            if chosen >= count:
+                raise InputError(
+                    f"'{image.name}' has no {name} {chosen}: choose one from 0 to {count - 1}."
+                )
+            index[axis] = chosen
+    return image.select(index)
+
+
+def shrink_factors(
+    grid: Grid, space: str, unit: str, pixels: int = WORKING_PIXELS
+) -> NDArray[np.int_]:
+    """How many pixels to average along each axis for a frame to hold at most `pixels`."""
+    spacings = pixel_to_world(grid, space, unit).steps
+    shape, factors = np.array(grid.sizes(space)), np.ones(len(space), int)
+    while prod((shape // factors).tolist()) > pixels:
+        sizes = np.where(shape // factors >= SHORTEST_HALVED, spacings * factors, np.inf)
+        factors += sizes < 1.01 * sizes.min()
+    return factors
+
+
+def read_frame(
+    image: Image, space: str, unit: str, scale: Scale, factors: NDArray[np.int_] | None = None
+) -> Frame:
+    """The brightness of a single frame, averaged over its channels and over `factors` pixels."""
+    if factors is None:
+        factors = shrink_factors(image.grid, space, unit)
+    shape = (np.array(image.grid.sizes(space)) // factors).tolist()
+    require_memory(WORKING_BYTES * prod(shape))
+    values = np.empty(shape, np.float32)
+    sides = [ceil(READ_SIDES[len(space)] / factor) for factor in factors]
+    cuts = [
+        [slice(start, min(start + side, length)) for start in range(0, length, side)]
+        for length, side in zip(shape, sides, strict=True)
+    ]
+    for tile in product(*cuts):
+        checkpoint()
+        window = {
+            axis: slice(part.start * factor, part.stop * factor)
+            for axis, part, factor in zip(space, tile, factors, strict=True)
+        }
+        parts: list[Index] = [{**channel, **window} for channel in image.grid.positions("C")]
+        grey = sum(luma(read(image, part, space, scale, load_covered)) for part in parts)
+        values[tile] = _averaged(np.asarray(grey), factors)
+    to_pixels = Affine.of(np.diag(factors), (factors - 1) / 2)
+    return Frame(normalised(values), pixel_to_world(image.grid, space, unit) @ to_pixels)
+
+
+def _averaged(values: Float32Array, factors: NDArray[np.int_]) -> Float32Array:
+    if (factors == 1).all():
+        return values
+    split = np.column_stack([values.shape // factors, factors]).ravel()
+    known, within = ~np.isnan(values), tuple(range(1, len(split), 2))
+    counts = known.reshape(split).sum(within, np.float32)
+    totals = np.where(known, values, 0).reshape(split).sum(within)
+    return np.asarray(totals / np.where(counts > 0, counts, np.nan), np.float32)

@@ -1,0 +1,1 @@
+"""Template matching after Xiong, Chen and Li."""

@@ -1,0 +1,236 @@
+"""`match_template`: every copy of a small image in a large one, at any turn and size."""
+
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
+from typing import TYPE_CHECKING, Annotated
+
+import numpy as np
+from annotated_types import Interval
+from numpy.typing import ArrayLike, NDArray
+
+from napari_fovea.core.errors import InputError
+from napari_fovea.core.execution.progress import stage, staged_map
+from napari_fovea.core.image import Image, ImageLike, as_image
+from napari_fovea.core.image.pixels import Scale
+from napari_fovea.core.image.sampling import unit_scale
+from napari_fovea.core.image.units import is_calibrated, length_unit
+from napari_fovea.core.numerics.transforms import Float64Array, pixel_to_world, unit_change
+from napari_fovea.core.parameters import Display, operation
+from napari_fovea.registration.register import ChannelSetting
+from napari_fovea.registration.similarity.frames import Frame, Pyramid
+from napari_fovea.registration.similarity.reading import one_frame, read_frame
+from napari_fovea.registration.template.copies import FAIR_SCORE, Copy, CopyFinder, Template
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+SMALLEST_TEMPLATE = 8
+# An image is averaged down while the smallest copy stays this many pixels across.
+SHARP_ENOUGH = 256
+TILE_SIDE = 2048
+UNIT_SQUARE = np.array([[0, 0], [0, 1], [1, 1], [1, 0]])
+
+
+@dataclass(frozen=True)
+class Match:
+    """One copy of the template, in the image's world coordinates.
+
+    The template is turned by `angle` degrees, anticlockwise on screen, and enlarged by `scale`.
+    `score` is the NCC. `corners` is its outline, and `position` is its plane in a stack or movie.
+    """
+
+    center: Float64Array
+    angle: float
+    scale: float
+    score: float
+    corners: Float64Array
+    position: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Matches:
+    """The copies, best first. They are `reliable` if the best has a fair score."""
+
+    matches: list[Match]
+    reliable: bool
+
+    @property
+    def table(self) -> "pd.DataFrame":
+        """A row a match."""
+        import pandas as pd  # Slow to import.
+
+        planes = [axis.lower() for match in self.matches[:1] for axis in match.position]
+        rows = [
+            (*match.position.values(), *match.center, match.angle, match.scale, match.score)
+            for match in self.matches
+        ]
+        return pd.DataFrame(
+            rows, columns=[*planes, "center_y", "center_x", "angle", "scale", "score"]
+        )
+
+
+@operation
+def match_template(
+    image: ImageLike,
+    template: ImageLike | None = None,
+    angles: Annotated[tuple[float, float], Interval(ge=-360, le=360), Display(step=5)] = (
+        -180,
+        180,
+    ),
+    scales: Annotated[tuple[float, float], Interval(ge=0.25, le=4), Display(step=0.05)] = (
+        0.7,
+        1.4,
+    ),
+    *,
+    min_score: Annotated[
+        float | None, Interval(ge=0.1, le=1), Display(label="Lowest score")
+    ] = None,
+    max_matches: Annotated[
+        int | None, Interval(ge=1), Display(advanced=True, label="Most matches", unset="All")
+    ] = None,
+    channel: ChannelSetting = None,
+    rectangle: ArrayLike | None = None,
+    rectangle_at: dict[str, int] | None = None,
+) -> Matches:
+    """Find the copies of `template` in each plane of `image`, without overlaps.
+
+    Parameters
+    ----------
+    image
+        Where to look.
+    template
+        What to look for: one plane, in which NaN marks what does not belong.
+    angles
+        The lowest and highest turn to try, in degrees anticlockwise.
+    scales
+        The smallest and largest size to try, as a factor on the template's.
+    min_score
+        Copies that correlate less, from 0 to 1, are left out. Auto keeps the best match, and all
+        that score nearly as well.
+    max_matches
+        Keep no more than this many in each plane.
+    channel
+        The channel that is compared, counted from 0. By default it is the mean of all.
+    rectangle
+        In place of `template`: the four corners of a part of `image`, in its world coordinates.
+    rectangle_at
+        The plane that `rectangle` is cut from, as in `{"T": 3}`. By default it is the first.
+    """
+    image = as_image(image)
+    if (template is None) == (rectangle is None):
+        raise InputError("Give either a template image or a rectangle drawn on the image.")
+    if template is None:
+        plane = _plane(image, {"T": 0, "Z": 0} | (rectangle_at or {}), channel)
+        pattern = _cut_out(plane, np.asarray(rectangle, np.float64))
+    else:
+        pattern = _whole(as_image(template, "template", smallest=SMALLEST_TEMPLATE), image, channel)
+    spacings = _require_fit(pattern, image, scales)
+    factors = np.maximum(scales[0] * pattern.frame.size / spacings // SHARP_ENOUGH, 1).astype(int)
+    with stage(0, 0.1):
+        finder = CopyFinder(pattern, angles, scales, float((spacings * factors).min()), min_score)
+    scale, positions = unit_scale(image), list(image.grid.positions("TZ"))
+    with stage(0.1, 1):
+        planes = staged_map(
+            lambda at: _copies_in(_plane(image, at, channel), finder, scale, factors), positions
+        )
+    best = max((copy.score for copies in planes for copy in copies), default=0.0)
+    matches = [
+        _match(copy, pattern, image, position)
+        for position, copies in zip(positions, planes, strict=True)
+        for copy in finder.kept(copies, best)[:max_matches]
+    ]
+    return Matches(
+        sorted(matches, key=lambda match: -match.score), best >= (min_score or FAIR_SCORE)
+    )
+
+
+def _plane(image: Image, position: dict[str, int], channel: int | None) -> Image:
+    return one_frame(image.select(position), 0, channel)
+
+
+def _copies_in(
+    plane: Image, finder: CopyFinder, scale: Scale, factors: NDArray[np.int_]
+) -> list[Copy]:
+    """Tile by tile, with overlaps wide enough for each copy to lie whole in some tile."""
+    unit, lengths = length_unit(plane.grid), np.array(plane.grid.sizes("YX"))
+    spacings = pixel_to_world(plane.grid, "YX", unit).steps
+    overlaps = np.ceil(finder.reach / spacings).astype(int)
+    steps = np.maximum(TILE_SIDE * factors, overlaps)
+
+    def search(start: tuple[int, ...]) -> list[Copy]:
+        window = dict(zip("YX", map(slice, start, start + steps + overlaps), strict=True))
+        with stage(0, 0.05):
+            tile = Pyramid(read_frame(plane.select(window), "YX", unit, scale, factors))
+        with stage(0.05, 1):
+            return finder.copies(tile)
+
+    starts = product(*map(partial(range, 0), np.maximum(lengths - overlaps, 1), steps))
+    return [copy for copies in staged_map(search, list(starts)) for copy in copies]
+
+
+def _match(copy: Copy, template: Template, image: Image, position: dict[str, int]) -> Match:
+    to_own = unit_change(image.grid, "YX", length_unit(image.grid)).inverse()
+    outline = (to_own @ copy.pose).map_points(template.outline)
+    position = {axis: index for axis, index in position.items() if image.grid.size(axis) > 1}
+    return Match(outline.mean(axis=0), copy.angle, copy.pose.scale, copy.score, outline, position)
+
+
+def _whole(template: Image, image: Image, channel: int | None) -> Template:
+    """A template image. One with no pixel size of its own has the image's."""
+    if template.grid.size("Z") * template.grid.size("T") > 1:
+        raise InputError(f"'{template.name}' has several planes: give one, or draw a rectangle.")
+    unit = length_unit(image.grid)
+    frame = read_frame(one_frame(template, 0, channel), "YX", unit, unit_scale(template))
+    to_world = pixel_to_world(template.grid, "YX", unit)
+    if not is_calibrated(template.grid):
+        borrowed = pixel_to_world(image.grid, "YX", unit)
+        frame, to_world = (
+            Frame(frame.values, borrowed @ to_world.inverse() @ frame.to_world),
+            borrowed,
+        )
+    return Template(frame, to_world.map_points(UNIT_SQUARE * template.grid.sizes("YX") - 0.5))
+
+
+def _cut_out(plane: Image, rectangle: Float64Array) -> Template:
+    """The part of `plane` inside a rectangle, which may be turned."""
+    if rectangle.shape != (4, 2) or not np.isfinite(rectangle).all():
+        raise InputError("The rectangle needs four corners, each as a row and a column.")
+    unit = length_unit(plane.grid)
+    outline = unit_change(plane.grid, "YX", unit).map_points(rectangle)
+    in_pixels = pixel_to_world(plane.grid, "YX", unit).inverse().map_points(outline)
+    starts = np.maximum(np.ceil(in_pixels.min(axis=0)), 0).astype(int)
+    stops = np.minimum(np.floor(in_pixels.max(axis=0)) + 1, plane.grid.sizes("YX")).astype(int)
+    edges = in_pixels[[1, 3]] - in_pixels[0]
+    narrowest = abs(np.linalg.det(edges)) / max(np.linalg.norm(edges, axis=1).max(), 1)
+    if min(*(stops - starts), narrowest + 1) < SMALLEST_TEMPLATE:
+        raise InputError(
+            f"The rectangle holds too little of '{plane.name}': draw one on the image, "
+            f"at least {SMALLEST_TEMPLATE} pixels across."
+        )
+    part = plane.select(dict(zip("YX", map(slice, starts, stops), strict=True)))
+    template = Template(read_frame(part, "YX", unit, unit_scale(part)), outline)
+    places = template.frame.to_world.map_points(
+        np.moveaxis(np.indices(template.frame.shape), 0, -1)
+    )
+    template.frame.values[~template.holds(places)] = np.nan
+    return template
+
+
+def _require_fit(template: Template, image: Image, scales: tuple[float, float]) -> Float64Array:
+    """Refuse a template that cannot be found in `image`, and return the image's pixel sizes."""
+    spacings = pixel_to_world(image.grid, "YX", length_unit(image.grid)).steps
+    edges = np.sort(template.from_unit_square.steps)
+    if (np.clip(1, *scales) * edges > 1.001 * np.sort(spacings * image.grid.sizes("YX"))).any():
+        raise InputError(
+            f"The template is larger than '{image.name}': swap the two, or check their pixel sizes."
+        )
+    if scales[1] * edges[0] < (SMALLEST_TEMPLATE - 2) * spacings.max():
+        raise InputError(
+            f"The template covers only a few pixels of '{image.name}': check their pixel sizes."
+        )
+    if template.frame.is_blank:
+        raise InputError(
+            "The template is blank: choose a part of the image that shows some detail."
+        )
+    return spacings

@@ -1,0 +1,1 @@
+"""From an image to a mask of its vessels."""

@@ -1,0 +1,47 @@
+"""From vesselness to a mask: the second half of step 5 of Tan, Cao and Huang."""
+
+import numpy as np
+from scipy import ndimage as ndi
+
+from napari_fovea.core.execution.progress import checkpoint
+from napari_fovea.core.image.pixels import Float32Array, Mask
+from napari_fovea.vessels.segmentation.scene import Scene
+
+# In working pixels.
+SMALLEST_AREA = 40
+# A part that fills more of a ball as long as itself is a cell: it is under twice as long as wide.
+ROUNDEST = 0.35
+
+
+def as_vesselness(strength: Float32Array, faint: float, clear: float) -> Float32Array:
+    """`strength` from 0 to 1, on which the default thresholds fall at `faint` and `clear`."""
+    levels = (0, faint, clear, 3 * clear - 2 * faint)
+    return np.interp(strength, levels, (0, 0.5, 0.75, 1)).astype(np.float32)
+
+
+def binarise(vesselness: Float32Array, sensitivity: float, scene: Scene) -> Mask:
+    """The connected parts above the threshold that are large enough, clear and not round."""
+    faint = 1 - sensitivity
+    above = vesselness > faint
+    parts, count = ndi.label(above, np.ones((3,) * above.ndim))
+    checkpoint()
+    members = parts[above]
+    sizes = np.bincount(members, minlength=count + 1)
+    is_large = sizes >= SMALLEST_AREA / np.prod(scene.zoom)
+    is_clear = np.zeros(count + 1, bool)
+    is_clear[members[vesselness[above] > (1 + faint) / 2]] = True
+    is_kept = is_large & is_clear
+    if scene.kind == "volume":
+        for label, box in enumerate(ndi.find_objects(parts), 1):
+            is_kept[label] = is_kept[label] and not _is_cell(box, sizes[label], parts.shape, scene)
+    above[above] = is_kept[members]
+    return above
+
+
+def _is_cell(box: tuple[slice, ...], size: int, shape: tuple[int, ...], scene: Scene) -> bool:
+    """Whether a part is round. One that a face of the volume cuts may go on beyond it."""
+    if any(side.start == 0 or side.stop == length for side, length in zip(box, shape, strict=True)):
+        return False
+    voxel = np.multiply(scene.zoom, (scene.z_step, 1, 1))
+    longest = max(voxel * [side.stop - side.start for side in box])
+    return bool(size * voxel.prod() > ROUNDEST * np.pi / 6 * longest**3)

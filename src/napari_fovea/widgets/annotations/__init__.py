@@ -1,0 +1,1 @@
+"""Points, shapes, masks and transforms that go with a result."""

@@ -1,0 +1,1 @@
+"""The panel that every widget is, with its worker and its preview."""

@@ -1,0 +1,84 @@
+"""The table that shows each input's axes and pixel size, and lets the user correct them."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import astuple, fields, replace
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from napari.layers import Layer
+from qtpy.QtCore import Qt, Signal
+from qtpy.QtWidgets import QHeaderView, QTableWidget, QTableWidgetItem
+
+from napari_fovea.core.errors import InputError
+from napari_fovea.widgets.controls.forms import ROW_HEIGHT, make_compact
+from napari_fovea.widgets.layers import provenance
+from napari_fovea.widgets.layers.geometry import Correction, Guess, describe, layer_grid
+
+HEADINGS = "Layer", "Axes", "Pixel size", "Unit"
+TOOLTIP = (
+    "What Fovea takes each layer to be. Click a cell to correct it; the layer is not changed.\n"
+    "Axes: T time, C channel, Z depth, Y rows, X columns.\n"
+    "Pixel size: one number, or one for each of Z, Y and X. Empty a cell to undo."
+)
+MOST_ROWS_SHOWN = 3
+
+
+class GeometryTable(QTableWidget):
+    """A row for each chosen layer. `problem` carries what is wrong with an edit, or ""."""
+
+    problem = Signal(str)
+
+    def __init__(self) -> None:
+        super().__init__(0, len(HEADINGS))
+        self._typed: WeakKeyDictionary[Layer, Correction] = WeakKeyDictionary()
+        self._rows: list[tuple[Layer, Guess]] = []
+        self.setHorizontalHeaderLabels(HEADINGS)
+        self.setToolTip(TOOLTIP)
+        make_compact(self)
+        self.setTextElideMode(Qt.TextElideMode.ElideMiddle)
+        self.setSelectionMode(QTableWidget.SelectionMode.NoSelection)
+        self.setEditTriggers(QTableWidget.EditTrigger.AllEditTriggers)
+        header = self.horizontalHeader()
+        header.setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
+        header.setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
+        self.cellChanged.connect(self._edited)
+
+    def correction(self, layer: Layer) -> Correction:
+        """What the user typed for `layer`, here or for the layer that it was made from."""
+        if layer in self._typed:
+            return self._typed[layer]
+        record = provenance.record_of(layer.metadata)
+        if len(record.get("axes", "")) != layer.ndim:
+            return Correction()
+        axes, earlier = provenance.settled_axes(record), record.get("correction")
+        if earlier and np.allclose(earlier["for_scale"], layer.scale[-2:]):
+            return Correction(axes, earlier["pixel_size"], earlier["unit"])
+        return Correction(axes)
+
+    def show_layers(self, rows: Sequence[tuple[Layer, Guess]]) -> None:
+        self._rows = list(rows)
+        self.blockSignals(True)
+        self.setRowCount(len(rows))
+        for row, (layer, guess) in enumerate(rows):
+            shown = self.correction(layer)
+            with suppress(InputError):  # What cannot be read stays as typed, to be put right.
+                shown = describe(layer_grid(layer, shown, guess))
+            for column, text in enumerate((layer.name, *astuple(shown))):
+                self.setItem(row, column, QTableWidgetItem(text))
+            self.item(row, 0).setFlags(Qt.ItemFlag.ItemIsEnabled)
+        self.blockSignals(False)
+        self.setFixedHeight((1 + min(len(rows), MOST_ROWS_SHOWN)) * ROW_HEIGHT + 4)
+        self.setVisible(bool(rows))
+
+    def _edited(self, row: int, column: int) -> None:
+        layer, guess = self._rows[row]
+        typed = {fields(Correction)[column - 1].name: self.item(row, column).text()}
+        self._typed[layer] = replace(self.correction(layer), **typed)
+        try:
+            layer_grid(layer, self._typed[layer], guess)
+        except InputError as error:
+            self.problem.emit(str(error))
+        else:
+            self.problem.emit("")
+            self.show_layers(self._rows)

@@ -1,0 +1,1 @@
+"""Layers as images, and results as layers."""

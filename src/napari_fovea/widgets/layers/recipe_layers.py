@@ -1,0 +1,104 @@
+"""A recipe on layers: its results as layers, each with the steps that made it."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from typing import Any
+
+from napari_fovea.batch.worker import this_version
+from napari_fovea.core.image import Image
+from napari_fovea.io.corrections import with_geometry
+from napari_fovea.recipe.catalogue import TRANSFORM
+from napari_fovea.recipe.geometry import Geometry, corrections_of
+from napari_fovea.recipe.model import Recipe, as_list, owner_of, renamed
+from napari_fovea.recipe.running import RecipeResult, run_recipe
+from napari_fovea.vessels.segmentation.result import VesselMask
+from napari_fovea.widgets.annotations.vessel_masks import mask_layer
+from napari_fovea.widgets.layers.geometry import describe
+from napari_fovea.widgets.layers.history import History
+from napari_fovea.widgets.layers.new_layer import NewLayer
+from napari_fovea.widgets.layers.results import Outcome, pixel_layer, with_open_axes
+from napari_fovea.widgets.layers.sources import Source
+
+
+def run_on_layers(
+    recipe: Recipe, sources: Mapping[str, Source], images: Mapping[str, Image]
+) -> Outcome:
+    """`images` are `sources` with all that their layers carry. The outcome's detail is tables."""
+    inputs = {name: _untyped(recipe.inputs[name], source) for name, source in sources.items()}
+    recipe = replace(recipe, inputs=inputs)
+    result = run_recipe(recipe, images)
+    history, keys = _history(recipe, sources, result)
+    layers = []
+    for name, image in reversed(result.saved.items()):
+        if isinstance(image, Image):
+            on, part = _world_of(name, recipe, sources), name.partition(".")[2]
+            record = history.record(keys[owner_of(name)]) | ({"part": part} if part else {})
+            if only_denoises(recipe):
+                record = with_open_axes(record, on)
+            layers.append(_layer(image, on, f"{on.name} {name.replace('.', ' ')}", record))
+    stamps = {"method": result.method, "version": this_version()}
+    tables = {kind: rows.assign(**stamps) for kind, rows in result.tables.items()}
+    message = "\n".join([*result.warnings, f"Ran {result.method}."])
+    return Outcome(layers, message, bool(result.warnings), tables)
+
+
+def only_denoises(recipe: Recipe) -> bool:
+    """Such a recipe takes axes as the Denoise widget does."""
+    return all(step.operation == "denoise" for step in recipe.steps)
+
+
+def _untyped(geometry: Geometry, source: Source) -> Geometry:
+    """The recipe's corrections give way to those that the user has typed for the layer."""
+    typed = {name for name, text in asdict(source.correction).items() if text.strip()}
+    return {name: value for name, value in corrections_of(geometry).items() if name not in typed}
+
+
+def _history(
+    recipe: Recipe, sources: Mapping[str, Source], result: RecipeResult
+) -> tuple[History, dict[str, str]]:
+    """The steps as they ran, after those of the layers, and the key there of each name."""
+    history, keys = History(), {}
+    for name, source in sources.items():
+        keys[name] = history.refer_to(source)
+        if geometry := recipe.inputs[name]:
+            keys[name] = history.add_step("calibrate", {"image": keys[name]}, geometry)
+    for step in recipe.steps:
+        takes = {parameter: renamed(given, keys) for parameter, given in step.inputs.items()}
+        layers = [sources[name].name if name in sources else name for name in step.uses]
+        settings = result.settings[step.result]
+        keys[step.result] = history.add_step(step.operation, takes, settings, layers)
+    return history, keys
+
+
+def _world_of(name: str, recipe: Recipe, sources: Mapping[str, Source]) -> Source:
+    """The layer in whose world the result `name` lies, as the recipe has corrected it."""
+    if name in sources:
+        return _corrected(sources[name], recipe.inputs[name])
+    step = next(step for step in recipe.steps if step.result == owner_of(name))
+    earlier = [*as_list(step.inputs.get(TRANSFORM, [])), *step.uses]
+    # A transform from a file belongs to no layer.
+    with_layer = (name for name in earlier if name not in _loaded_transforms(recipe))
+    on = _world_of(next(with_layer), recipe, sources)
+    if step.operation != "calibrate":
+        return on
+    fits = len(step.settings.get("axes") or "") in (len(on.grid.axes), len(on.image.axes))
+    return _corrected(on, {**step.settings} | ({} if fits else {"axes": None}))
+
+
+def _loaded_transforms(recipe: Recipe) -> set[str]:
+    return {step.result for step in recipe.steps if not step.inputs}
+
+
+def _corrected(source: Source, geometry: Mapping[str, Any]) -> Source:
+    if not geometry:
+        return source
+    grid = with_geometry(source.image, **geometry).grid.with_samples(1)
+    grid = replace(grid, shape=source.grid.shape)
+    return replace(source, grid=grid, correction=describe(grid))
+
+
+def _layer(image: Image, on: Source, name: str, record: dict[str, Any]) -> NewLayer:
+    if isinstance(image, VesselMask):
+        layer = mask_layer(image, on, record)
+        return replace(layer, options=layer.options | {"name": name})
+    return pixel_layer(image, on, name, record)

@@ -1,0 +1,98 @@
+"""The Denoise widget."""
+
+from functools import partial
+from typing import Any
+
+import napari
+
+from napari_fovea.core.execution.progress import staged_map
+from napari_fovea.denoising.denoise import Denoised, denoise, removed_by
+from napari_fovea.denoising.noise import NoiseModel
+from napari_fovea.widgets.base.job import Work
+from napari_fovea.widgets.base.panel import Panel
+from napari_fovea.widgets.base.preview import DryRun, Preview, Previewed
+from napari_fovea.widgets.controls.pickers import LayersPicker
+from napari_fovea.widgets.layers.geometry import Guess
+from napari_fovea.widgets.layers.new_layer import NewLayer
+from napari_fovea.widgets.layers.results import (
+    Outcome,
+    channel_lines,
+    image_layer,
+    made_by,
+    with_open_axes,
+)
+from napari_fovea.widgets.layers.sources import Source
+
+MOST_MODELS_SHOWN = 6
+EDGES_LOOK = {"contrast_limits": (0.5, 1), "colormap": "yellow", "blending": "additive"}
+
+
+class DenoisePanel(Panel):
+    def __init__(self, napari_viewer: napari.Viewer) -> None:
+        self.images = LayersPicker(
+            "Layers",
+            "Each is denoised under a noise model of its own.",
+            guess=Guess(as_acquired=True),
+        )
+        super().__init__(napari_viewer, denoise, [self.images], without=["edges"])
+        self.add_removed = self.settings.add_switch(
+            "Add what was removed", "A layer of the input less the result. It should be all noise."
+        )
+        self.add_edges = self.settings.add_switch(
+            "Add the edge map", "A layer of each pixel's chance of lying on an edge.", advanced=True
+        )
+        self.preview = Preview(self, self.dry_runs)
+
+    def dry_runs(self) -> list[DryRun]:
+        settings = self.settings.values()
+        return [partial(_dry_run, source, settings) for source in self.sources(self.images)]
+
+    def prepare(self) -> Work:
+        settings = self.settings.values() | {"edges": self.add_edges.value}
+        return partial(_denoise, self.sources(self.images), settings, self.add_removed.value)
+
+
+def _dry_run(source: Source, settings: dict[str, Any]) -> Previewed:
+    lines = _noise_lines(source, denoise(source.image, **settings, edges=False))
+    layer = partial(image_layer, on=source, name=f"{source.name} preview", record={}, **source.look)
+    return Previewed(source, layer, lines[0])
+
+
+def _denoise(sources: list[Source], settings: dict[str, Any], add_removed: bool) -> Outcome:
+    results = staged_map(lambda source: denoise(source.image, **settings), sources)
+    main, extras, lines = [], [], []
+    for source, result in zip(sources, results, strict=True):
+        record = with_open_axes(made_by(denoise, [source], settings), source)
+        name = f"{source.name} denoised"
+        main.append(image_layer(result.image, source, name, record, **source.look))
+        if add_removed:
+            extras.append(_removed_layer(source, result, record | {"part": "removed"}))
+        if result.edges:
+            name, part = f"{source.name} edges", record | {"part": "edges"}
+            extras.append(image_layer(result.edges, source, name, part, **EDGES_LOOK))
+        lines += _noise_lines(source, result)
+    summary = [*lines[:MOST_MODELS_SHOWN], f"Ran on the {results[0].device}."]
+    return Outcome(main + extras, "\n".join(summary))
+
+
+def _removed_layer(source: Source, result: Denoised, record: dict[str, Any]) -> NewLayer:
+    removed = removed_by(result, source.image)
+    reach = 3 * max(model.sigma for model in result.noise) or 1
+    name = f"{source.name} removed"
+    return image_layer(removed, source, name, record, contrast_limits=(-reach, reach))
+
+
+def _noise_lines(source: Source, result: Denoised) -> list[str]:
+    return channel_lines(source, list(map(_describe, result.noise)))
+
+
+def _describe(model: NoiseModel) -> str:
+    if not model.sigma:
+        return "no noise found."
+    text = f"noise σ {model.sigma:.3g}"
+    if model.gain:
+        sign = "+" if model.offset >= 0 else "−"
+        text += f", variance {model.gain:.3g} × signal {sign} {abs(model.offset):.3g}"
+    if any(model.correlation):
+        text += ", neighbours correlated {:.2f} down and {:.2f} across".format(*model.correlation)
+    return text + "."

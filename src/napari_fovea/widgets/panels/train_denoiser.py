@@ -1,0 +1,111 @@
+"""The Train Denoiser widget."""
+
+from functools import partial
+from threading import Event
+from typing import Any
+
+import napari
+from napari.layers import Layer
+from qtpy.QtWidgets import QPushButton
+
+from napari_fovea.core.image import Image
+from napari_fovea.training.denoiser.operation import (
+    Check,
+    TrainedDenoiser,
+    require_pytorch,
+    train_denoiser,
+)
+from napari_fovea.widgets.base.job import Work
+from napari_fovea.widgets.base.panel import Panel
+from napari_fovea.widgets.controls.dialogs import ask_where_to_save
+from napari_fovea.widgets.controls.pickers import LayerPicker
+from napari_fovea.widgets.controls.plot import Plot
+from napari_fovea.widgets.layers.geometry import Guess
+from napari_fovea.widgets.layers.results import Outcome
+
+LOSS_COLOUR, GAIN_COLOUR = "#e8833a", "#3a9de8"
+FRAMES = Guess("T", as_acquired=True)
+
+
+class TrainDenoiserPanel(Panel):
+    def __init__(self, napari_viewer: napari.Viewer) -> None:
+        self.noisy = LayerPicker(
+            "Noisy", "An image like those that you will denoise.", guess=FRAMES
+        )
+        self.target = LayerPicker(
+            "Target",
+            "The same scene, pixel for pixel: a second take or a clean image.\n"
+            "Neighbouring frames serve if the sample barely moves.",
+            guess=FRAMES,
+            unset="The next frame",
+        )
+        self.stop_button = QPushButton("Stop and keep the best")
+        self.save_button = QPushButton("Save model…")
+        self.plot = Plot(napari_viewer)
+        self.trained: TrainedDenoiser | None = None
+        self._checks: list[Check] = []
+        self._drawn, self._stop = 0, Event()
+        super().__init__(napari_viewer, train_denoiser, [self.noisy, self.target])
+        for widget in (self.stop_button, self.save_button, self.plot):
+            self.below.addWidget(widget)
+            widget.hide()
+        self.stop_button.clicked.connect(self._ask_to_stop)
+        self.save_button.clicked.connect(self._save)
+        with self.explaining():
+            require_pytorch()
+
+    def prepare(self) -> Work:
+        pickers = [self.noisy, self.target] if self.target.layer else [self.noisy]
+        images = [self.source(picker).image for picker in pickers]
+        self._checks, self._drawn, self._stop = [], 0, Event()
+        return partial(_train, images, self.settings.values(), self._checks, self._stop)
+
+    def show_progress(self) -> None:
+        self.stop_button.setVisible(self.is_running and not self._stop.is_set())
+        if len(self._checks) > self._drawn:
+            self._draw(self._checks.copy())
+
+    def show_outcome(self, outcome: Outcome, layers: list[Layer]) -> None:
+        self._draw(list(outcome.detail.history))
+        if outcome.detail.is_better:
+            self.trained = outcome.detail
+            self.save_button.setText(f"Save model ({self.trained.gain:+.2f} dB)…")
+            self.save_button.show()
+
+    def _ask_to_stop(self) -> None:
+        self._stop.set()
+
+    def _draw(self, checks: list[Check]) -> None:
+        self._drawn = len(checks)
+        steps = [check.step for check in checks]
+        with self.plot.redrawn() as axes:
+            axes.plot(steps, [check.loss for check in checks], color=LOSS_COLOUR)
+            axes.set_xlabel("Step")
+            axes.set_ylabel("Training loss", color=LOSS_COLOUR)
+            beside = axes.twinx()
+            beside.plot(steps, [check.gain for check in checks], color=GAIN_COLOUR)
+            beside.set_ylabel("Gain (dB)", color=GAIN_COLOUR)
+
+    def _save(self) -> None:
+        assert self.trained is not None
+        with self.explaining():
+            if path := ask_where_to_save(self, "Save the model", "denoiser.onnx"):
+                self.trained.save(path, overwrite=True)
+                self.say(f"Saved {path.name}. To use it, choose it in Denoise > Advanced > Model.")
+
+
+def _train(
+    images: list[Image], settings: dict[str, Any], checks: list[Check], stop: Event
+) -> Outcome:
+    def keep_going(check: Check) -> bool:
+        checks.append(check)
+        return not stop.is_set()
+
+    trained = train_denoiser(*images, **settings, keep_going=keep_going)
+    verdict = (
+        f"{trained.gain:.2f} dB better than the built-in model on patches held aside."
+        if trained.is_better
+        else "No gain over the built-in model on patches held aside: keep using that one."
+    )
+    message = f"{verdict} Ran {trained.history[-1].step} steps on the {trained.device}."
+    return Outcome(message=message, doubtful=not trained.is_better, detail=trained)

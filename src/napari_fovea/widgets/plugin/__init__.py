@@ -1,0 +1,1 @@
+"""What the manifest offers beside widgets: the reader, writers, samples and menu commands."""
