@@ -1,9 +1,11 @@
 """The sample images that come with the package. sample_data/README.md has their credits."""
 
+from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
 
-from napari_fovea.core.image.image import Details, Image
+from napari_fovea.core.image import Image
+from napari_fovea.core.image.metadata import Metadata
 from napari_fovea.io.read import read
 
 FOLDER = Path(str(files("napari_fovea_data").joinpath("napari.yaml"))).with_name("sample_data")
@@ -22,7 +24,9 @@ def focus_stack() -> list[Image]:
 def pet_and_mri() -> list[Image]:
     mri = _sample("mri.png", "MRI (simulated)", "YX", 0.5, "mm")
     pet = _sample("pet.png", "PET (simulated)", "YX", 2, "mm")
-    pet.affine[:2, 2] = (2 - 0.5) / 2  # The two share a corner, not a pixel centre.
+    affine = pet.affine
+    affine[:2, 2] = (2 - 0.5) / 2  # The two share a corner, not a pixel centre.
+    pet = pet.changed(grid=replace(pet.grid, affine=affine))
     return [mri.changed(modality="MR"), pet.changed(modality="PT")]
 
 
@@ -47,7 +51,7 @@ def retina_and_angiogram() -> list[Image]:
 
 def retina_and_vessels() -> list[Image]:
     mask = _sample("retina_vessels.png", "retina vessels (model-labelled)", "YX")
-    return [*retina(), mask.changed(data=mask.data[...] // 255, details=Details(is_labels=True))]
+    return [*retina(), mask.changed(data=mask.data[...] // 255, details=Metadata(is_labels=True))]
 
 
 def tissue_and_template() -> list[Image]:

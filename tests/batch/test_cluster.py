@@ -59,10 +59,10 @@ def killing_a_worker(cluster):
 
     def watch():
         while not (killed or over.is_set()):
-            for worker in list(cluster.scheduler.workers.values()):
-                if not killed and any("_on_worker" in task.key for task in list(worker.processing)):
-                    cluster.processes_by_name[worker.name].kill()
-                    killed.append(worker.name)
+            for each in list(cluster.scheduler.workers.values()):
+                if not killed and any("_on_worker" in task.key for task in list(each.processing)):
+                    cluster.processes_by_name[each.name].kill()
+                    killed.append(each.name)
             time.sleep(0.002)
 
     watcher = threading.Thread(target=watch)

@@ -8,7 +8,7 @@ import zarr
 
 import napari_fovea as fovea
 from napari_fovea.batch.thumbnails import SIDE, thumbnail
-from napari_fovea.core.image.image import Details
+from napari_fovea.core.image.metadata import Metadata
 
 RAMP = np.broadcast_to(np.linspace(0, 1, 64, dtype=np.float32), (32, 64))
 
@@ -25,7 +25,7 @@ def decoded(*arguments, **options):
         fovea.Image(np.where(RAMP < 0.2, np.nan, RAMP)),
         fovea.Image(np.broadcast_to(RAMP, (3, 2, 32, 64)), "TCYX"),
         fovea.Image(np.stack([255 * RAMP] * 4, -1).astype(np.uint8)),
-        fovea.Image(-RAMP, details=Details(inverted=True)),
+        fovea.Image(-RAMP, details=Metadata(inverted=True)),
         fovea.Image(RAMP[::2], spacing=(2000, 1), units=["nm", "µm"]),
         fovea.Image(zarr.array(np.kron(RAMP > 0.5, np.ones((40, 40), bool)))),
     ],

@@ -25,12 +25,12 @@ from study import (
 
 import napari_fovea as fovea
 from napari_fovea.cli import app, console
-from napari_fovea.cli.operations import OPERATIONS
 from napari_fovea.core.execution.progress import stage
 from napari_fovea.core.parameters import parameters
-from napari_fovea.recipe.catalogue import function_of
+from napari_fovea.operations import PUBLIC
 from napari_fovea.recipe.files import save_recipe
 
+OPERATIONS = {entry.command: entry for entry in PUBLIC.values()}
 # As the command runs where there is neither a viewer nor a cluster.
 WITHOUT_QT = """
 import sys
@@ -65,7 +65,7 @@ def test_help_loads_no_method():
 def test_help_has_every_parameter_with_its_own_words(fovea_, command):
     status, printed = fovea_(f"{command} --help")
     assert status == 0
-    for name, record in parameters(function_of(OPERATIONS[command])).items():
+    for name, record in parameters(OPERATIONS[command].function).items():
         if name != "edges":  # That is `--also edges`.
             assert f"--{name.replace('_', '-')}" in printed or name.upper() in printed
             assert record.help[:40] in printed

@@ -10,7 +10,7 @@ from napari_fovea.core.errors import Cancelled
 from napari_fovea.core.execution import driver
 from napari_fovea.core.execution.driver import Output, Plan, Tiling
 from napari_fovea.core.execution.progress import Monitor, monitored
-from napari_fovea.core.image.pixels import Scale, cast
+from napari_fovea.core.image.pixels import Scale, to_dtype
 from napari_fovea.core.image.sampling import sample_windows, value_range
 from napari_fovea.core.numerics.filters import gaussian
 
@@ -69,14 +69,16 @@ def test_the_cast_clips_and_never_wraps(name, value):
     dtype = np.dtype(name)
     limits = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
     expected = min(max(value, float(limits.min)), float(limits.max))
-    assert float(cast(np.array([value]), dtype)[0]) == pytest.approx(expected, rel=1e-3, abs=0.5)
+    assert float(to_dtype(np.array([value]), dtype)[0]) == pytest.approx(
+        expected, rel=1e-3, abs=0.5
+    )
 
 
 def test_a_large_offset_costs_no_digits():
     stored = np.arange(5, dtype=np.int64) + 10**12
     scale = Scale.between(stored.min(), stored.max())
     np.testing.assert_array_equal(
-        cast(scale.restore(scale.normalise(stored)), stored.dtype), stored
+        to_dtype(scale.restore(scale.normalise(stored)), stored.dtype), stored
     )
 
 

@@ -5,11 +5,11 @@ from hypothesis import strategies as st
 
 import napari_fovea as fovea
 from napari_fovea import Image
+from napari_fovea.core.image.calibration import Calibration
 from napari_fovea.core.image.channels import stack_channels
 from napari_fovea.core.image.padding import Padding
-from napari_fovea.core.image.pixels import load_covered
+from napari_fovea.core.image.pixels import load
 from napari_fovea.core.numerics.transforms import Affine, Deformation, rotation
-from napari_fovea.io.corrections import with_geometry
 from napari_fovea.registration.transform import Drift, Transform
 
 PLANE = Image(np.random.default_rng(0).integers(1, 200, (30, 36), np.uint8))
@@ -22,7 +22,7 @@ def turned(degrees, shift, grid=PLANE.grid):
 
 
 def gaps(image):
-    return np.isnan(load_covered(image, {}, image.axes))
+    return np.isnan(load(image, {}, image.axes))
 
 
 @given(st.floats(-180, 180), st.floats(-9, 9), st.sampled_from(["nearest", "cubic"]))
@@ -72,7 +72,9 @@ def test_a_part_keeps_its_own(index):
 
 def test_it_follows_new_names_sizes_and_stacking_but_not_new_pixels():
     moved = turned(20, 3).apply(PLANE)
-    np.testing.assert_array_equal(gaps(with_geometry(moved, "XY", 2, "mm")), moved.data == 0)
+    np.testing.assert_array_equal(
+        gaps(Calibration.parse("XY", 2, "mm").apply(moved)), moved.data == 0
+    )
     np.testing.assert_array_equal(gaps(stack_channels([moved, moved]))[1], moved.data == 0)
     assert stack_channels([moved, PLANE]).padding is None
     assert moved.changed(data=moved.data // 2).padding is None

@@ -8,7 +8,7 @@ from scipy import ndimage as ndi
 from skimage import data
 
 import napari_fovea as fovea
-from napari_fovea.core.image.pixels import load_covered
+from napari_fovea.core.image.pixels import load
 from napari_fovea.core.numerics.transforms import Affine
 from napari_fovea.denoising import denoise as operation
 from napari_fovea.registration.transform import Transform
@@ -113,6 +113,6 @@ def test_a_hot_pixel_neither_spreads_nor_goes_unasked(rng):
 def test_the_border_that_a_move_left_stays_missing_data(rng):
     noisy = fovea.Image(rng.poisson(data.camera()[:128, :128] + 30.0).astype(np.uint16))
     moved = Transform(Affine.translation([6, -30]), noisy.grid, noisy.grid).apply(noisy)
-    before, after = (load_covered(image, {}, "YX") for image in (moved, fovea.denoise(moved).image))
+    before, after = (load(image, {}, "YX") for image in (moved, fovea.denoise(moved).image))
     assert np.isnan(before).mean() > 0.2
     np.testing.assert_array_equal(np.isnan(after), np.isnan(before))

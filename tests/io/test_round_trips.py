@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 import napari_fovea as fovea
 from napari_fovea.core.errors import Cancelled
 from napari_fovea.core.execution.progress import Monitor, monitored
-from napari_fovea.core.image.image import Details
+from napari_fovea.core.image.metadata import Metadata
 from napari_fovea.io import read as reading
 
 FULL_FORMATS = [".ome.tif", ".ome.zarr", ".nii", ".nii.gz"]
@@ -31,7 +31,7 @@ def calibrated(rng):
         affine=affine,
         units=("s", "pixel", "µm", "µm", "µm"),
         modality="PT",
-        details=Details(("DAPI", "β <&> tubulin", "核"), "BQML", inverted=True),
+        details=Metadata(("DAPI", "β <&> tubulin", "核"), "BQML", inverted=True),
     )
 
 
@@ -126,7 +126,7 @@ def test_a_note_of_format_1_is_read(tmp_path):
     }
     image = fovea.read(path)
     assert (image.modality, image.affine[0, 1]) == ("CT", 1)
-    assert image.details == Details(intensity_unit="HU", is_labels=True)
+    assert image.details == Metadata(intensity_unit="HU", is_labels=True)
 
 
 @pytest.mark.parametrize("shape", [(9, 7), (9, 7, 3), (9, 7, 4)])

@@ -6,7 +6,7 @@ from study import recipe_of
 
 import napari_fovea as fovea
 from napari_fovea.core.parameters import parameters
-from napari_fovea.recipe.catalogue import ACTIONS, function_of
+from napari_fovea.operations import OPERATIONS
 from napari_fovea.recipe.files import save_recipe
 
 STORED = Path(__file__).with_name("format_1.toml")
@@ -43,7 +43,7 @@ def test_the_manuals_recipes_load_and_it_lists_every_operation_and_part(tmp_path
     manual = (Path(__file__).parents[2] / "docs" / "recipes.md").read_text("utf-8")
     examples = re.findall(r"```toml\n(.*?)```", manual, re.DOTALL)
     assert [len(load(tmp_path, example).steps) for example in examples] == [3, 2, 1]
-    for operation, action in ACTIONS.items():
+    for operation, action in OPERATIONS.items():
         (row,) = re.findall(rf"^\| `{operation}`.*", manual, re.MULTILINE)
         assert all(word in row for word in (action.word, *action.parts[1:], *action.tables))
 
@@ -114,6 +114,6 @@ def test_a_model_beside_the_recipe_moves_with_it(tmp_path):
     assert fovea.load_recipe(moved / "recipe.toml").files == [moved / "mine.onnx"]
 
 
-@pytest.mark.parametrize("operation", ACTIONS)
+@pytest.mark.parametrize("operation", OPERATIONS)
 def test_no_parameter_has_the_name_of_a_steps_own_key(operation):
-    assert not {"operation", "result", "save"} & parameters(function_of(operation)).keys()
+    assert not {"operation", "result", "save"} & parameters(OPERATIONS[operation].function).keys()

@@ -6,7 +6,7 @@ import SimpleITK
 from registration_scenes import texture
 
 from napari_fovea import Image, InputError, load_transform
-from napari_fovea.core.image.image import Details
+from napari_fovea.core.image.metadata import Metadata
 from napari_fovea.core.numerics.transforms import Affine, Deformation, rotation
 from napari_fovea.registration.files import save_transform
 from napari_fovea.registration.transform import Drift, Transform
@@ -43,7 +43,7 @@ def test_labels_gain_no_new_values():
     values = np.array([0, 7, 2**60 + 1])
     labels = Image.on(MOVING, values[np.digitize(texture(MOVING.shape), [-0.5, 0.5])])
     moved = BENT.apply(
-        labels.changed(details=Details(is_labels=True)), fill=3, output_type="float32"
+        labels.changed(details=Metadata(is_labels=True)), fill=3, output_type="float32"
     )
     np.testing.assert_array_equal(np.unique(moved), values)
 

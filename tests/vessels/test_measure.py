@@ -10,9 +10,10 @@ from skimage.measure import euler_number
 from vessel_phantoms import ALONG, arc_length, line, tubes, wave
 
 from napari_fovea import Image, InputError, measure_vessels
+from napari_fovea.core.image.metadata import Metadata
+from napari_fovea.core.image.padding import Padding
 from napari_fovea.vessels.measurement.frame import fractal_dimension
 from napari_fovea.vessels.measurement.thinning import thin
-from napari_fovea.vessels.segmentation.result import VesselMask
 
 SHAPE = (120, 120)
 FORK = [line((60, 60), end) for end in ((10, 55), (95, 15), (100, 100))]
@@ -118,7 +119,9 @@ def test_densities_are_taken_within_the_field_and_the_region():
     mask = Image(tubes([line((30.3, -5), (30.3, 125))], 3, SHAPE))
     field, region = np.zeros((2, *SHAPE), bool)
     field[:60], region[:, 20:70] = True, True
-    summary = measure_vessels(VesselMask(mask, Image(field), lambda *_: ""), region=region).summary
+    summary = measure_vessels(
+        mask.changed(padding=Padding.around(field, "YX")), region=region
+    ).summary
     assert summary["area_used"] == 60 * 50
     assert summary["area_fraction"] == pytest.approx(0.1)
     assert summary["length_density"] == pytest.approx(1 / 60, rel=0.01)
@@ -126,7 +129,7 @@ def test_densities_are_taken_within_the_field_and_the_region():
 
 def test_a_flagged_frame_gets_empty_cells_unless_asked_for():
     frames = Image(np.stack([tubes(FORK, 3, SHAPE)] * 2), "TYX")
-    mask = VesselMask(frames, Image(np.ones(SHAPE, bool)), lambda frame, *_: "too dark" * frame[0])
+    mask = frames.changed(details=Metadata(flags={(1, 0): "too dark"}))
     measured = measure_vessels(mask)
     assert measured.summary["flag"] == ["", "too dark"]
     assert measured.summary["junctions"] == [1, None]

@@ -7,10 +7,10 @@ from skimage.transform import downscale_local_mean
 from vessel_phantoms import dice, fundus
 
 from napari_fovea import segment_vessels
+from napari_fovea.core.numerics.field_of_view import find_field
+from napari_fovea.core.numerics.resize import resize
 from napari_fovea.vessels.segmentation import phase
 from napari_fovea.vessels.segmentation.clustering import class_boundaries, kernel_fuzzy_c_means
-from napari_fovea.vessels.segmentation.field import find_field
-from napari_fovea.vessels.segmentation.resampling import resize
 
 
 def plain_phase_congruency(plane, settings):

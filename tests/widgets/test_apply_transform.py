@@ -3,7 +3,7 @@ import pytest
 from registration_scenes import picture, pose, view
 
 import napari_fovea as fovea
-from napari_fovea.widgets.layers.geometry import Correction
+from napari_fovea.core.image.calibration import Calibration
 
 SHAPE = (96, 110)
 TRUTH = pose(SHAPE, 25, 1.1, (4, -6))
@@ -75,7 +75,7 @@ def test_a_pixel_size_typed_in_register_need_not_be_typed_again(
     monkeypatch.setattr(
         panel.geometry_table,
         "correction",
-        lambda layer: Correction(pixel_size="2" * (layer is moving)),
+        lambda layer: Calibration.parse(pixel_size="2" * (layer is moving)),
     )
     (result,) = press_run(panel)
     (again,) = press_run(open_panel("Apply Transform", result, moving))

@@ -9,8 +9,9 @@ from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QApplication, QInputDialog, QLineEdit
 
 import napari_fovea as fovea
-from napari_fovea.core.image.image import Details
-from napari_fovea.widgets.layers.geometry import Correction, Guess, layer_matrix
+from napari_fovea.core.image.calibration import Calibration
+from napari_fovea.core.image.metadata import Metadata
+from napari_fovea.widgets.layers.geometry import Guess, layer_matrix
 from napari_fovea.widgets.layers.sources import Source
 from napari_fovea.widgets.plugin import open_files
 
@@ -35,12 +36,12 @@ def opened(path):
 def test_channels_arrive_as_calibrated_layers_and_go_back(tmp_path, rng, suffix):
     pixels = rng.integers(0, 65536, (2, 3, 2, 20, 24), np.uint16)
     units = ("s", "µm", "pixel", "µm", "µm")
-    details = Details(("DAPI", "GFP"))
+    details = Metadata(("DAPI", "GFP"))
     image = fovea.Image(pixels, "TZCYX", (5, 2, 1, 0.5, 0.25), units=units, details=details)
     viewer = ViewerModel()
     first, second = viewer.open(fovea.write(image, tmp_path / f"a{suffix}"), plugin="napari-fovea")
     assert (first.name, second.name) == ("a DAPI", "a GFP")
-    seen = Source.of(second, Correction(), Guess("T")).image
+    seen = Source.of(second, Calibration(), Guess("T")).image
     assert (seen.axes, seen.spacing) == ("TZYX", (5, 2, 0.5, 0.25))
     assert seen.units == ("s", "µm", "µm", "µm")
     np.testing.assert_array_equal(seen, pixels[:, :, 1])
@@ -100,7 +101,7 @@ def test_monochrome1_is_shown_inverted_also_after_saving(tmp_path):
 def test_an_unnamed_stack_is_depth_or_time_as_each_widget_needs(tmp_path):
     tifffile.imwrite(tmp_path / "a.tif", np.zeros((5, 20, 24), np.uint8))
     (layer,) = opened(tmp_path / "a.tif")
-    seen = [Source.of(layer, Correction(), Guess(stack)).image.axes for stack in "ZT"]
+    seen = [Source.of(layer, Calibration(), Guess(stack)).image.axes for stack in "ZT"]
     assert seen == ["ZYX", "TYX"]
 
 

@@ -79,7 +79,7 @@ def test_widgets_their_recipe_python_and_the_command_give_the_same(
 
     # The recipe's layer lies on its input, passes the pixel size on, and has a recipe in turn.
     np.testing.assert_array_equal(again.scale, raw.scale)
-    assert panel.geometry_table.correction(again).pixel_size == "0.5"
+    assert panel.geometry_table.correction(again).pixel_size == (0.5,)
     replayed = fovea.run_recipe(recipe_behind(again), vessels()).saved["vessels"]
     np.testing.assert_array_equal(replayed, mask.data)
     assert replayed.spacing == (0.5, 0.5)
@@ -101,7 +101,7 @@ def test_a_typed_pixel_size_goes_before_the_recipes(viewer, run, open_panel, tmp
     assert "pixel size 2, unit mm" in panel.steps.text()
     type_geometry(panel, size="3")
     correction = panel.geometry_table.correction(run("Run Recipe", raw)[0])
-    assert (correction.pixel_size, correction.unit) == ("3", "mm")
+    assert (correction.pixel_size, correction.unit) == ((3,), ("mm",))
 
 
 def test_a_side_layer_is_passed_on_as_that_part_or_as_an_input(viewer, run, open_panel):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from napari_fovea.batch.case_table import CASE_COLUMN, read_rows
 from napari_fovea.batch.state import Ledger
+from napari_fovea.core.atomic import is_zarr
 from napari_fovea.core.errors import InputError
 from napari_fovea.core.execution.progress import checkpoint
 from napari_fovea.io.formats import (
@@ -16,7 +17,6 @@ from napari_fovea.io.formats import (
     absolute,
     can_read,
     file_format,
-    is_zarr,
     split_name,
 )
 from napari_fovea.io.slices import Name

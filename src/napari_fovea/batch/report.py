@@ -10,9 +10,9 @@ from napari_fovea.batch.cases import Case
 from napari_fovea.batch.page import as_page
 from napari_fovea.batch.state import Ledger, Record
 from napari_fovea.batch.worker import printable
+from napari_fovea.core.report import IMAGES
 from napari_fovea.core.tables import write_csv
 from napari_fovea.recipe.files import as_toml
-from napari_fovea.recipe.findings import IMAGES
 from napari_fovea.recipe.model import Recipe
 
 OWNER = ""
@@ -39,9 +39,7 @@ def write_drafts(
 
 
 def _kinds(recipe: Recipe) -> list[str]:
-    return list(
-        dict.fromkeys([IMAGES, *(at for step in recipe.steps for at in step.action.tables)])
-    )
+    return list(dict.fromkeys([IMAGES, *(at for step in recipe.steps for at in step.entry.tables)]))
 
 
 def _rows(kind: str, record: Record, paths: dict[str, str], ledger: Ledger) -> pd.DataFrame:

@@ -8,11 +8,11 @@ from napari_fovea.batch.cluster import connected
 from napari_fovea.batch.protection import Protected
 from napari_fovea.batch.state import digest
 from napari_fovea.batch.worker import compute_into, file_endings, this_version
+from napari_fovea.core.atomic import require_free, written_whole
 from napari_fovea.core.errors import InputError
 from napari_fovea.core.tables import write_csv
 from napari_fovea.io.formats import split_name
-from napari_fovea.io.write import ENDINGS, WRITERS, require_free, written_whole
-from napari_fovea.recipe.findings import IMAGES
+from napari_fovea.io.write import ENDINGS, WRITERS
 from napari_fovea.recipe.model import Recipe
 from napari_fovea.recipe.running import RecipeResult
 
@@ -57,7 +57,8 @@ def _file_names(recipe: Recipe, path: Path) -> tuple[dict[str, str], dict[str, s
     if not recipe.save:
         if path.suffix.lower() != ".csv":
             raise InputError(f"'{path.name}' cannot hold a table: name a .csv file, or a folder.")
-        return {}, {"segments": path.name, IMAGES: f"{path.stem}_{IMAGES}{path.suffix}"}
+        first, *rest = recipe.steps[-1].entry.tables
+        return {}, {first: path.name} | {kind: f"{path.stem}_{kind}{path.suffix}" for kind in rest}
     stem, suffix = split_name(path)
     if suffix not in WRITERS:
         raise InputError(

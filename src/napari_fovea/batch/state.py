@@ -16,8 +16,8 @@ from uuid import uuid4
 
 from filelock import FileLock, Timeout
 
+from napari_fovea.core.atomic import is_zarr
 from napari_fovea.core.errors import InputError
-from napari_fovea.io.formats import is_zarr
 
 FORMAT_VERSION = 1
 HOME = ".fovea"

@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 from napari_fovea.batch.state import Picture
 from napari_fovea.core.image import Image
-from napari_fovea.core.image.pixels import Float32Array, luma, read
-from napari_fovea.core.image.units import conversion, length_unit
+from napari_fovea.core.image.arrays import Float32Array
+from napari_fovea.core.image.pixels import luma, read
+from napari_fovea.core.image.units import conversion
 
 SIDE = 320
 # Every nth pixel is read, up to this many a side, and those are then averaged.
@@ -60,7 +61,7 @@ def _as_bytes(shown: Float32Array) -> NDArray[np.uint8]:
 def _size(image: Image) -> tuple[int, int]:
     """Width and height, in the proportions that the image has in the world."""
     grid = image.grid.reordered("XY")
-    factors = [conversion(unit, length_unit(grid)) for unit in grid.units]
+    factors = [conversion(unit, grid.length_unit) for unit in grid.units]
     extent = np.multiply(grid.shape, grid.spacing) * factors
     width, height = np.maximum(np.rint(SIDE * extent / extent.max()), 1).astype(int).tolist()
     return width, height

@@ -12,6 +12,7 @@ import pandas as pd
 
 from napari_fovea.batch.state import Record, Table
 from napari_fovea.batch.thumbnails import thumbnail
+from napari_fovea.core.atomic import draft_folder
 from napari_fovea.core.errors import Cancelled, InputError
 from napari_fovea.core.execution.executors import Executor, executed_by
 from napari_fovea.core.execution.progress import stage, staged_map
@@ -19,8 +20,8 @@ from napari_fovea.core.explanation import explain
 from napari_fovea.core.image import Image
 from napari_fovea.core.parameters import parameters
 from napari_fovea.io.scratch import DiskExecutor
-from napari_fovea.io.write import draft_folder, write
-from napari_fovea.recipe.catalogue import function_of
+from napari_fovea.io.write import write
+from napari_fovea.operations import OPERATIONS
 from napari_fovea.recipe.model import Recipe
 from napari_fovea.recipe.running import RecipeResult, UnreliableError, run_recipe
 
@@ -62,7 +63,7 @@ def file_endings(recipe: Recipe, suffix: str) -> dict[str, str]:
         name
         for step in recipe.steps
         for name, part in step.gives.items()
-        if part == step.action.transform
+        if part == step.entry.transform
     }
     return {
         name: "_" + name.replace(".", "_") + (TRANSFORM_SUFFIX if name in transforms else suffix)
@@ -128,7 +129,7 @@ def _draft(task: Task, spread: Spread | None) -> Drafts:
 def _require_whole_numbers(recipe: Recipe) -> None:
     """What the writer would refuse only after the work."""
     for step in recipe.steps:
-        record = parameters(function_of(step.operation)).get("output_type")
+        record = parameters(OPERATIONS[step.operation].function).get("output_type")
         chosen = record and step.settings.get("output_type", record.default)
         if step.result in recipe.save and chosen == "float32":
             raise InputError(

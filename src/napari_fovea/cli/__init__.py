@@ -5,15 +5,7 @@ from pathlib import Path
 
 from cyclopts import App, Parameter
 
-COMMANDS = {
-    "operations:fuse": "Make one picture from a focus stack, or from several modalities.",
-    "operations:register": "Align images to a fixed one.",
-    "operations:stabilize": "Correct the drift of movies.",
-    "operations:denoise": "Remove noise.",
-    "operations:vessels": "Segment blood vessels.",
-    "operations:measure": "Measure the vessels in masks.",
-    "run:run": "Run a recipe on files, folders or a CSV file of cases.",
-}
+from napari_fovea.operations import PUBLIC
 
 app = App(
     name="fovea",
@@ -23,12 +15,18 @@ app = App(
     default_parameter=Parameter(negative_iterable=(), negative_none=()),
 )
 
-for place, (target, summary) in enumerate(COMMANDS.items()):
-    name = target.partition(":")[2]
-    app.command(f"{__name__}.{target}", name=name, help=summary, sort_key=place)
+for place, (name, operation) in enumerate(PUBLIC.items()):
+    target = f"{__name__}.operations:{name}"
+    app.command(target, name=operation.command, help=operation.summary, sort_key=place)
+app.command(
+    f"{__name__}.run:run",
+    name="run",
+    help="Run a recipe on files, folders or a CSV file of cases.",
+    sort_key=len(PUBLIC),
+)
 
 
-@app.command(sort_key=len(COMMANDS))
+@app.command(sort_key=len(PUBLIC) + 1)
 def demo(*, out: Path | None = None) -> int:
     """Show the samples with their results.
 

@@ -15,27 +15,20 @@ from napari_fovea.cli.run import to_file, to_folder
 from napari_fovea.cli.wildcards import expanded
 from napari_fovea.core import parameters as records
 from napari_fovea.core.errors import InputError
+from napari_fovea.core.operation import TRANSFORM, Operation
 from napari_fovea.io.formats import absolute, split_name
 from napari_fovea.io.write import ENDINGS
-from napari_fovea.recipe.catalogue import ACTIONS, function_of, slots
-from napari_fovea.recipe.model import FORMAT_VERSION, Recipe
+from napari_fovea.operations import OPERATIONS
+from napari_fovea.recipe.model import FORMAT_VERSION
 from napari_fovea.recipe.parsing import parse_recipe
 
-OPERATIONS = {
-    "fuse": "fuse",
-    "register": "register",
-    "stabilize": "stabilize",
-    "denoise": "denoise",
-    "vessels": "segment_vessels",
-    "measure": "measure_vessels",
-}
 TYPES: dict[records.Kind, Any] = {kind: hint for hint, kind in records.KINDS.items()}
 SETTINGS, ADVANCED = Group("Settings", sort_key=0), Group("Advanced settings", sort_key=1)
 OUT_HELP = (
     "A folder, for any number of cases with their tables and page. Or, for one case, a file that "
     "ends in {endings}."
 )
-EACH_HELP = "Fuse each input on its own, as a stack, and not all of them together."
+EACH_HELP = "Take each input on its own, as a stack, and not all of them together."
 
 
 def __getattr__(name: str) -> Callable[..., int]:
@@ -53,9 +46,9 @@ def __getattr__(name: str) -> Callable[..., int]:
     return command
 
 
-def _signature(operation: str) -> list[inspect.Parameter]:
-    function, extras = function_of(operation), ACTIONS[operation].parts[1:]
-    named, main = slots(function), _main_input(operation)
+def _signature(operation: Operation) -> list[inspect.Parameter]:
+    function, extras = operation.function, tuple(operation.parts)[1:]
+    named, main = operation.slots, operation.main
     arguments, options = [], []
     for name, record in records.parameters(function).items():
         if name in named and named[name].is_required:
@@ -65,7 +58,7 @@ def _signature(operation: str) -> list[inspect.Parameter]:
             arguments.append(inspect.Parameter(name, kind, annotation=hint))
         elif name not in extras:
             options.append(_setting(record, is_image=name in named))
-    endings = ENDINGS if ACTIONS[operation].parts else ".csv"
+    endings = ENDINGS if operation.parts else ".csv"
     out_help = OUT_HELP.format(endings=endings)
     options.append(_option("out", Path, inspect.Parameter.empty, WRITING, help=out_help))
     if extras:
@@ -102,20 +95,15 @@ def _option(name: str, hint: Any, default: Any, *marks: Any, **look: Any) -> ins
     )
 
 
-def _main_input(operation: str) -> str:
-    """The parameter that differs from case to case: the last that takes a required image."""
-    return [name for name, slot in slots(function_of(operation)).items() if slot.is_required][-1]
-
-
 def _run(
-    operation: str,
+    operation: Operation,
     out: Path,
     options: Options = NO_OPTIONS,
     also: Sequence[str] | None = None,
     each: bool = False,
     **given: Any,
 ) -> int:
-    named, main = slots(function_of(operation)), _main_input(operation)
+    named, main = operation.slots, operation.main
     paths = expanded(given.pop(main))
     common = {name: absolute(given.pop(name)) for name in named if given.get(name)}
     is_together = named[main].takes_several and not each
@@ -123,9 +111,17 @@ def _run(
         own = {f"source_{place}": path for place, path in enumerate(paths)}
     else:
         own = {main: paths[0]}
-    step = {name: name for name in common} | {main: list(own)} | _settings(operation, given)
-    recipe = options.applied_to(_recipe(operation, [*common, *own], step, also or ()))
     is_file = bool(split_name(out)[1]) or out.suffix.lower() == ".csv"
+    steps = [{"operation": operation.name, main: list(own), **_settings(operation, given)}]
+    steps[0] |= {name: name for name in common}
+    if TRANSFORM in common:
+        steps.insert(0, {"operation": "read_transform", "path": common.pop(TRANSFORM)})
+        steps[0]["result"] = TRANSFORM
+    if operation.then and not is_file:
+        steps.append({"operation": operation.then, **_passed_on(operation)})
+    parts = [operation.result, *(f"{operation.result}.{part}" for part in also or ())]
+    document = {"inputs": [*common, *own], "steps": steps, "save": parts if operation.parts else []}
+    recipe = options.applied_to(parse_recipe({"format": FORMAT_VERSION, **document}))
     if is_file and len(paths) > 1 and not is_together:
         raise InputError(f"'{out.name}' can hold one result: give --out a folder for several.")
     if is_file:
@@ -135,8 +131,8 @@ def _run(
     return to_folder(recipe, cases_of(main, paths, common, stacks=options.stacks), out, options)
 
 
-def _settings(operation: str, given: dict[str, Any]) -> dict[str, Any]:
-    known, settings = records.parameters(function_of(operation)), {}
+def _settings(operation: Operation, given: dict[str, Any]) -> dict[str, Any]:
+    known, settings = records.parameters(operation.function), {}
     for name, value in given.items():
         if value != known[name].default:
             try:
@@ -149,8 +145,8 @@ def _settings(operation: str, given: dict[str, Any]) -> dict[str, Any]:
     return settings
 
 
-def _recipe(operation: str, inputs: list[str], step: dict[str, Any], also: Sequence[str]) -> Recipe:
-    action = ACTIONS[operation]
-    save = [action.word, *(f"{action.word}.{part}" for part in also)] if action.parts else []
-    steps = [{"operation": operation, **step}]
-    return parse_recipe({"format": FORMAT_VERSION, "inputs": inputs, "steps": steps, "save": save})
+def _passed_on(operation: Operation) -> dict[str, str]:
+    """The inputs of the operation that follows: the result, and its parts by their names."""
+    then = OPERATIONS[operation.then]
+    parts = {name: f"{operation.result}.{name}" for name in then.slots if name in operation.parts}
+    return parts | {then.main: operation.result}

@@ -6,7 +6,7 @@ from typing import Annotated
 from cyclopts import Group, Parameter
 
 from napari_fovea.batch.worker import FileFormat
-from napari_fovea.core.errors import InputError
+from napari_fovea.core.image.calibration import Calibration
 from napari_fovea.recipe.model import Recipe
 
 READING = Parameter(group=Group("Reading", sort_key=2))
@@ -48,19 +48,8 @@ class Options:
     scheduler: Annotated[str | None, WRITING] = None
 
     def applied_to(self, recipe: Recipe) -> Recipe:
-        return recipe.with_geometry(
-            axes=self.axes, pixel_size=self._sizes(), unit=self.unit, series=self.series
-        )
-
-    def _sizes(self) -> list[float] | None:
-        if self.pixel_size is None:
-            return None
-        try:
-            return [float(size) for size in self.pixel_size.lower().replace("×", "x").split("x")]
-        except ValueError:
-            raise InputError(
-                f"The pixel size '{self.pixel_size}' is not a number: write 0.5, or 2x0.5x0.5."
-            ) from None
+        calibration = Calibration.parse(self.axes, self.pixel_size, self.unit)
+        return recipe.with_geometry(**calibration.as_plain(), series=self.series)
 
 
 NO_OPTIONS = Options()

@@ -76,13 +76,11 @@ def to_file(recipe: Recipe, inputs: Mapping[str, Path], out: Path, options: Opti
         result, written = run_to_file(
             recipe, inputs, out, overwrite=options.overwrite, scheduler=options.scheduler
         )
-    for warning in (*(f"{guess} {HOW_TO_NAME_AXES}" for guess in result.guesses), *result.warnings):
-        say(warning, "yellow")
-    figures = [
-        f"{name.partition('.')[2]} {value if isinstance(value, str) else format(value, '.4g')}"
-        for name, value in result.figures.items()
-    ]
-    say(", ".join([result.method, *figures]))
+    for guess in result.guesses:
+        say(f"{guess} {HOW_TO_NAME_AXES}", "yellow")
+    for report in result.findings.values():
+        for line in report.message.splitlines():
+            say(line, "yellow" if line in report.warning else "")
     for path in written:
         say(f"Wrote {path}")
     return SUCCEEDED

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache, wraps
-from math import isfinite
+from math import isfinite, isnan
 from numbers import Integral, Real
 from pathlib import Path
 from types import NoneType, UnionType
@@ -28,6 +28,8 @@ KINDS: dict[object, Kind] = {
     tuple[float, float]: "pair",
     Path: "path",
 }
+# Goes in `Annotated`, for a number that may also be NaN.
+MAY_BE_NAN = "may be NaN"
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,7 @@ class Parameter:
     maximum: float | None
     help: str
     display: Display
+    may_be_nan: bool = False
 
     @property
     def label(self) -> str:
@@ -91,7 +94,7 @@ class Parameter:
     def _in_range(self, value: Any) -> bool:
         return (
             isinstance(value, Real)
-            and isfinite(value)
+            and (isfinite(value) or (self.may_be_nan and isnan(value)))
             and (self.minimum is None or float(value) >= self.minimum)
             and (self.maximum is None or float(value) <= self.maximum)
         )
@@ -151,4 +154,5 @@ def _record(parameter: inspect.Parameter, help_text: str) -> Parameter:
         maximum=interval.le,
         help=help_text,
         display=next((mark for mark in markers if isinstance(mark, Display)), Display()),
+        may_be_nan=MAY_BE_NAN in markers,
     )

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pandas as pd
 
+from napari_fovea.core.atomic import written_whole
+
 # A spreadsheet runs a cell that starts with one of these as a formula.
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -12,7 +14,8 @@ def write_csv(table: pd.DataFrame, path: Path) -> None:
     """Write `table` without its index. Missing numbers become empty cells."""
     safe = table.map(_as_text).rename(columns=_as_text)
     # The byte-order mark makes Excel read µm and names in other scripts correctly.
-    safe.to_csv(path, index=False, encoding="utf-8-sig")
+    with written_whole(path, overwrite=True) as draft:
+        safe.to_csv(draft, index=False, encoding="utf-8-sig")
 
 
 def _as_text(cell: object) -> object:

@@ -7,7 +7,8 @@ import numpy as np
 from napari_fovea.core.errors import NoDataError
 from napari_fovea.core.execution.progress import staged_map
 from napari_fovea.core.image import Image
-from napari_fovea.core.image.pixels import Float32Array, Scale
+from napari_fovea.core.image.arrays import Float32Array
+from napari_fovea.core.image.pixels import Scale
 from napari_fovea.core.image.sampling import unit_scale, value_range
 from napari_fovea.denoising.noise import NoiseModel, measure_noise
 from napari_fovea.denoising.patches import colour_planes, informative, sample_patches

@@ -13,15 +13,10 @@ from napari_fovea.core.execution.executors import deliver, require_room
 from napari_fovea.core.execution.inference import Network
 from napari_fovea.core.execution.progress import stage, staged_map
 from napari_fovea.core.image import Image, ImageLike, as_image
-from napari_fovea.core.image.pixels import (
-    Float32Array,
-    Mask,
-    OutputType,
-    load_covered,
-    output_dtype,
-    read,
-)
+from napari_fovea.core.image.arrays import Float32Array, Mask
+from napari_fovea.core.image.pixels import OutputType, output_dtype
 from napari_fovea.core.parameters import Display, operation
+from napari_fovea.core.report import Report, channel_name
 from napari_fovea.denoising import residual
 from napari_fovea.denoising.channel import ChannelNoise, estimate_all
 from napari_fovea.denoising.network import STRIDE, load_denoiser, predict
@@ -44,6 +39,14 @@ class Denoised:
     edges: Image | None
     noise: tuple[NoiseModel, ...]
     device: str
+
+    def report(self) -> Report:
+        lines, figures = [str(model) for model in self.noise], dict[str, float | str]()
+        for place, model in enumerate(self.noise):
+            figures[f"noise_sigma_{place}" if lines[1:] else "noise_sigma"] = float(model.sigma)
+            if lines[1:]:
+                lines[place] = f"{channel_name(place, self.image.details.channel_names)}: {model}"
+        return Report("\n".join(lines), figures=figures)
 
 
 @operation
@@ -83,7 +86,7 @@ def denoise(
         driver.Output(output_dtype(output_type, source.dtype), source.grid.is_colour, source)
     ]
     if edges:
-        outputs.append(driver.Output(np.dtype(np.float32)))
+        outputs.append(driver.Output(np.dtype(np.float32), like=source, quantity="map"))
     require_room(source.grid, TILING, outputs, [source])
     with stage(0, 0.05):
         channels = estimate_all(source, sigma)
@@ -91,7 +94,6 @@ def denoise(
     with stage(0.05, 1):
         plan = driver.Plan(source.grid, channels, work.apply, TILING, outputs)
         clean, *maps = deliver(plan, [source])
-    clean = clean.changed(modality=source.modality, details=source.details, padding=source.padding)
     noise = tuple(channel.in_image_units() for channel in channels)
     return Denoised(clean, maps[0] if edges else None, noise, network.device)
 
@@ -119,15 +121,10 @@ class _Work:
 
     def apply(self, channel: ChannelNoise, block: driver.Block) -> list[NDArray[Any]]:
         values, missing = block.read(self.source, channel.scale)
-        if padding := self.source.padding:
-            covered = read(self.source, block.index(self.source, block.window), loader=load_covered)
-            missing = np.asarray(np.isnan(covered).any(axis=0))
         planes = list(zip(channel.split(values), channel.planes, strict=True))
         found = staged_map(lambda plane: self._noise_and_edges(*plane, missing), planes)
         noises, edge_maps = zip(*found, strict=True)
         clean = channel.scale.restore(values - channel.join(np.array(noises)))
-        if padding:  # Later steps know it by its exact value.
-            clean[:, missing] = padding.fill
         return [clean, edge_maps[0]] if self.edges else [clean]
 
     def _noise_and_edges(

@@ -7,7 +7,7 @@ from scipy.special import expit
 
 from napari_fovea.core.errors import InputError
 from napari_fovea.core.execution.inference import Network, load_network
-from napari_fovea.core.image.pixels import Float32Array
+from napari_fovea.core.image.arrays import Float32Array
 
 SHIPPED_MODEL = Path(__file__).with_name("denoiser.onnx")
 FORMAT_KEY = "fovea_denoiser_format"

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_fovea.core.image.pixels import Float32Array, Scale
+from napari_fovea.core.image.arrays import Float32Array
+from napari_fovea.core.image.pixels import Scale
 from napari_fovea.core.numerics.filters import gaussian
 from napari_fovea.denoising import spectrum
 
@@ -36,6 +37,19 @@ class NoiseModel:
     @classmethod
     def uniform(cls, sigma: float, correlation: tuple[float, ...] = WHITE) -> "NoiseModel":
         return cls(sigma, 0.0, sigma**2, correlation)
+
+    def __str__(self) -> str:
+        if not self.sigma:
+            return "no noise found."
+        text = f"noise σ {self.sigma:.3g}"
+        if self.gain:
+            sign = "+" if self.offset >= 0 else "−"
+            text += f", variance {self.gain:.3g} × signal {sign} {abs(self.offset):.3g}"
+        if any(self.correlation):
+            text += ", neighbours correlated {:.2f} down and {:.2f} across".format(
+                *self.correlation
+            )
+        return text + "."
 
     def level(self, plane: Float32Array) -> Float32Array:
         """The standard deviation at each pixel of the noisy `plane`."""

@@ -5,7 +5,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from napari_fovea.core.execution.progress import checkpoint
 from napari_fovea.core.image import Image
-from napari_fovea.core.image.pixels import Float32Array, Scale, read
+from napari_fovea.core.image.arrays import Float32Array
+from napari_fovea.core.image.pixels import Scale, read
 from napari_fovea.core.image.sampling import sample_windows
 from napari_fovea.denoising.spectrum import PATCH_SIDE
 

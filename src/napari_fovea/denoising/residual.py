@@ -4,7 +4,7 @@ import numpy as np
 from scipy import ndimage as ndi
 
 from napari_fovea.core.execution.parallel import kernel, over_rows
-from napari_fovea.core.image.pixels import Float32Array, Mask
+from napari_fovea.core.image.arrays import Float32Array, Mask
 from napari_fovea.core.numerics.filters import gaussian
 from napari_fovea.denoising.network import STRIDE
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from scipy import fft, optimize
 from scipy import ndimage as ndi
 
-from napari_fovea.core.image.pixels import Float32Array
+from napari_fovea.core.image.arrays import Float32Array
 
 Float64Array = NDArray[np.float64]
 

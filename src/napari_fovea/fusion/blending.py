@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_fovea.core.execution.driver import Block
+from napari_fovea.core.image.arrays import Float32Array
 from napari_fovea.core.image.grid import Index
-from napari_fovea.core.image.pixels import UNSCALED, Float32Array, Scale, luma
+from napari_fovea.core.image.pixels import UNSCALED, Scale, luma
 from napari_fovea.core.image.sampling import sample_windows
 from napari_fovea.core.numerics.filters import gaussian
 from napari_fovea.fusion.colour import LEAST_CHROMA, LEAST_TINT, add_chroma, through_table

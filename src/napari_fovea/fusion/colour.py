@@ -8,7 +8,8 @@ import numpy as np
 from napari_fovea.core.errors import InputError
 from napari_fovea.core.execution.parallel import kernel
 from napari_fovea.core.image import Image
-from napari_fovea.core.image.pixels import LUMA_WEIGHTS, Float32Array
+from napari_fovea.core.image.arrays import Float32Array
+from napari_fovea.core.image.pixels import LUMA_WEIGHTS
 
 # A matplotlib colormap, one colour to rise to from black, or the colours to pass through.
 Colormap = str | Sequence[str]

@@ -11,6 +11,7 @@ from napari_fovea.core.execution.progress import stage
 from napari_fovea.core.image import Image, ImageLike
 from napari_fovea.core.image.pixels import OutputType
 from napari_fovea.core.parameters import Display, operation
+from napari_fovea.core.report import Report
 from napari_fovea.fusion import plans
 from napari_fovea.fusion.colour import Colormap
 from napari_fovea.fusion.focus.alignment import Align
@@ -22,6 +23,10 @@ from napari_fovea.fusion.wavelet.rules import WaveletSettings
 
 Method = Literal["auto", "focus", "variational", "pcnn", "dwt", "lswt", "lswt-pcnn"]
 
+CHOSEN_BECAUSE = {
+    "focus": "These are one scene at different focus, so Fuse chose focus.",
+    "variational": "These differ in more than focus, so Fuse chose variational.",
+}
 BASELINES = ("dwt", "lswt", "lswt-pcnn")
 FOCUS = ("method", ("auto", "focus"))
 VARIATIONAL = ("method", ("auto", "variational"))
@@ -48,6 +53,19 @@ class Fused:
     reference: int
     keeps_units: bool
     aligned: bool
+    was_chosen: bool = False
+
+    def report(self) -> Report:
+        lines = [CHOSEN_BECAUSE[self.method] if self.was_chosen else f"Fused by {self.method}."]
+        if self.was_chosen and self.image.grid.space == "ZYX":
+            lines = [
+                "These are volumes, so Fuse chose variational. For focus stacks, choose focus."
+            ]
+        if self.aligned:
+            lines.append("The slices were out of line, and were aligned first.")
+        if self.for_viewing:
+            lines.append("The result is for viewing: measure intensities on the sources.")
+        return Report(" ".join(lines), self.method)
 
     @property
     def for_viewing(self) -> bool:
@@ -131,7 +149,7 @@ def fuse(
     limits = checked_limits(limits, len(sources))
     with stage(0, 0.03):
         one_scene = is_focus_set(sources)
-    if method == "auto":
+    if was_chosen := method == "auto":
         # Two stains of one structure can look alike, but are then shown in different colours.
         in_one_colour = colormaps is None or len(set(map(str, colormaps))) == 1
         is_stack = one_scene and in_one_colour and sources.grid.space == "YX"
@@ -153,4 +171,4 @@ def fuse(
         image = image.changed(modality=like.modality, details=like.details)
         if depth_channel is not None:
             source = source.select({"C": depth_channel})
-    return Fused(image, source, method, sources.reference, job.keeps_units, job.aligned)
+    return Fused(image, source, method, sources.reference, job.keeps_units, job.aligned, was_chosen)

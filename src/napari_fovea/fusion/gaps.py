@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from napari_fovea.core.image.pixels import Float32Array, Mask, fill_missing
+from napari_fovea.core.image.arrays import Float32Array, Mask
+from napari_fovea.core.image.pixels import fill_missing
 
 
 def without_gaps(frames: Sequence[Float32Array]) -> tuple[list[Float32Array], Mask | None]:

@@ -12,7 +12,6 @@ from napari_fovea.core.execution.executors import require_room
 from napari_fovea.core.execution.progress import staged_map
 from napari_fovea.core.image.grid import Grid
 from napari_fovea.core.image.pixels import OutputType, output_dtype
-from napari_fovea.core.image.units import length_unit
 from napari_fovea.core.numerics.transforms import pixel_to_world
 from napari_fovea.fusion.blending import Blend, Pictures, Rule, can_keep_units
 from napari_fovea.fusion.colour import Colormap, colour_tables
@@ -126,4 +125,4 @@ def _picture_output(
 
 
 def _spacing(grid: Grid) -> tuple[float, ...]:
-    return tuple(pixel_to_world(grid, grid.space, length_unit(grid)).steps.tolist())
+    return tuple(pixel_to_world(grid, grid.space, grid.length_unit).steps.tolist())

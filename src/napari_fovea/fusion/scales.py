@@ -6,7 +6,7 @@ import numpy as np
 
 from napari_fovea.core.errors import InputError
 from napari_fovea.core.image import Image
-from napari_fovea.core.image.pixels import Scale, load_covered, read
+from napari_fovea.core.image.pixels import Scale, read
 from napari_fovea.core.image.sampling import sample_windows, spread, value_range
 
 Limits = Sequence[tuple[float, float] | None]
@@ -22,7 +22,7 @@ def default_limits(image: Image) -> tuple[float, float]:
     """0 to 255 for uint8, and else the range of the values, a CT's padding left out."""
     if image.dtype == np.uint8:
         return 0, 255
-    low, high = value_range(image, load_covered)
+    low, high = value_range(image)
     if low > HIGHEST_PADDING or high <= LOWEST_AIR:
         return low, high
     windows = sample_windows(image.grid)
@@ -48,7 +48,7 @@ def shared_scale(images: Sequence[Image]) -> Scale:
     if are_eight_bit(images):
         return EIGHT_BITS
     measured = (images[at] for at in spread(len(images), IMAGES_MEASURED))
-    ranges = np.array([value_range(image, load_covered) for image in measured])
+    ranges = np.array([value_range(image) for image in measured])
     return Scale.between(ranges.min(), ranges.max())
 
 

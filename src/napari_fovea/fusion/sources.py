@@ -8,9 +8,9 @@ import numpy as np
 
 from napari_fovea.core.errors import InputError
 from napari_fovea.core.image import Image, ImageLike, as_image
+from napari_fovea.core.image.arrays import Float32Array
 from napari_fovea.core.image.grid import Grid, Index
-from napari_fovea.core.image.pixels import Float32Array, Scale, read
-from napari_fovea.core.image.units import is_calibrated, length_unit
+from napari_fovea.core.image.pixels import Scale, read
 from napari_fovea.core.numerics.resampling import resample
 from napari_fovea.core.numerics.transforms import Affine, corners, pixel_to_world
 
@@ -127,7 +127,7 @@ def _checked_reference(reference: int | None, count: int) -> int | None:
 
 def _finest(images: Sequence[Image]) -> int:
     """The image with the smallest pixels, and of several such the largest."""
-    space, unit = images[0].grid.space, length_unit(images[0].grid)
+    space, unit = images[0].grid.space, images[0].grid.length_unit
     sizes = np.array([pixel_to_world(image.grid, space, unit).scale for image in images])
     finest = np.flatnonzero(sizes <= sizes.min() * (1 + 1e-6)).tolist()
     return int(max(finest, key=lambda place: prod(images[place].grid.sizes(space))))
@@ -135,12 +135,12 @@ def _finest(images: Sequence[Image]) -> int:
 
 def _lies_on(image: Image, reference: Image) -> bool:
     """Whether the two share their pixels. Refuses an image that cannot be placed on the other."""
-    space, unit = reference.grid.space, length_unit(reference.grid)
+    space, unit = reference.grid.space, reference.grid.length_unit
     shape, wanted = image.grid.sizes(space), reference.grid.sizes(space)
     to_world, own_to_world = (pixel_to_world(one.grid, space, unit) for one in (reference, image))
     to_reference = to_world.inverse() @ own_to_world
     if np.abs(to_reference.map_points(corners(shape)) - corners(shape)).max() < SAME_PLACE:
-        if shape != wanted and not (is_calibrated(image.grid) or is_calibrated(reference.grid)):
+        if shape != wanted and not (image.grid.is_calibrated or reference.grid.is_calibrated):
             raise InputError(
                 f"'{image.name}' and '{reference.name}' differ in size and have no pixel size: "
                 "set their pixel sizes, or register one to the other first."

@@ -8,8 +8,10 @@ from numpy.typing import NDArray
 
 from napari_fovea.core.errors import InputError
 from napari_fovea.core.execution.progress import staged_map
-from napari_fovea.core.image.grid import PIXEL, Grid
-from napari_fovea.core.image.image import Details, Image
+from napari_fovea.core.image import Image
+from napari_fovea.core.image.grid import Grid
+from napari_fovea.core.image.metadata import Metadata
+from napari_fovea.core.image.units import PIXEL
 from napari_fovea.io.dicom_frames import Frame, Vector, frames_of
 from napari_fovea.io.lazy import stack_planes
 from napari_fovea.io.series import choose, size_text
@@ -47,11 +49,11 @@ def load_files(source: Path, files: list[Path], series: int | None) -> Image:
     planes = [frame.plane for volume in volumes for frame in volume]
     dtype = np.result_type(*{frame.dtype for frame in frames})
     data = stack_planes(planes, (len(volumes), len(volumes[0])), first.shape, dtype)
-    details = Details(
+    details = Metadata(
         intensity_unit=first.intensity_unit, inverted=first.inverted, guessed_axes=guessed
     )
     grid = _grid(source, volumes).with_samples(3 if len(first.shape) > 2 else 1)
-    image = Image.on(grid, data, modality=first.modality).changed(details=details)
+    image = Image.on(grid, data).changed(details=details, modality=first.modality)
     return in_storage_order(image, image.axes)
 
 

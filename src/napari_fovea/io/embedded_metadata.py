@@ -12,11 +12,13 @@ import numpy as np
 
 from napari_fovea.core.image import Image
 from napari_fovea.core.image.grid import Grid
-from napari_fovea.core.image.padding import Padding
-from napari_fovea.io.slabs import arranged
+from napari_fovea.core.image.metadata import NO_METADATA
+from napari_fovea.core.image.serialisation import facts_of, with_facts
+from napari_fovea.core.image.units import symbol
 
 KEY = "fovea"
-FORMAT_VERSION = 1
+# Version 2 has more keys, and leaves out those that are empty.
+FORMAT_VERSION = 2
 
 
 def note_on(image: Image, stored: Grid) -> dict[str, Any]:
@@ -25,12 +27,7 @@ def note_on(image: Image, stored: Grid) -> dict[str, Any]:
         "format": FORMAT_VERSION,
         "stored": stored.as_plain(),
         "image": image.grid.as_plain(),
-        "modality": image.modality,
-        "channel_names": list(image.details.channel_names),
-        "intensity_unit": image.details.intensity_unit,
-        "inverted": image.details.inverted,
-        "is_labels": image.details.is_labels or image.dtype.kind == "b",
-        "padding": image.padding and image.padding.as_plain(),
+        **facts_of(image),
     }
 
 
@@ -46,22 +43,20 @@ def from_text(text: object) -> object:
 
 def restored(found: Image, note: object) -> Image:
     """The image as it was written, if `note` still describes what was `found`."""
-    if not isinstance(note, dict) or note.get("format") != FORMAT_VERSION:
+    if not isinstance(note, dict) or note.get("format") not in range(1, FORMAT_VERSION + 1):
         return found
     stored, grid = Grid.from_plain(note["stored"]), Grid.from_plain(note["image"])
     if not _agree(found.grid, stored):
         return found
-    details = replace(
-        found.details,
-        channel_names=found.details.channel_names or tuple(note["channel_names"]),
-        **{name: note[name] for name in ("intensity_unit", "inverted", "is_labels")},
-    )
     if grid.is_colour and not found.grid.is_colour:  # OME-Zarr keeps colour as channels.
         found = found.changed(grid=replace(found.grid, axes=found.axes.replace("C", "S")))
-    padding = Padding.from_plain(note.get("padding"))
-    return arranged(found, grid.axes).changed(
-        grid=grid, modality=note["modality"], details=details, padding=padding
-    )
+    image = found.arranged(grid.axes).changed(grid=grid, details=NO_METADATA)
+    # Another program may have renamed the channels.
+    return with_facts(image, {**note, **_channel_names(found)})
+
+
+def _channel_names(image: Image) -> dict[str, Any]:
+    return {"channel_names": names} if (names := image.details.channel_names) else {}
 
 
 def storable(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -73,4 +68,6 @@ def _agree(found: Grid, stored: Grid) -> bool:
     if found.sizes("TCZYXS") != stored.sizes("TCZYXS"):
         return False
     found = found.reordered(stored.axes)
-    return found.units == stored.units and np.allclose(found.affine, stored.affine, 1e-6, 0)
+    return list(map(symbol, found.units)) == list(map(symbol, stored.units)) and np.allclose(
+        found.affine, stored.affine, 1e-6, 0
+    )

@@ -5,6 +5,7 @@ from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 
+from napari_fovea.core.atomic import is_zarr
 from napari_fovea.core.errors import InputError
 from napari_fovea.core.image import Image
 from napari_fovea.io.guards import decoding
@@ -26,7 +27,6 @@ SIGNATURES = {
 }
 DICOM_PREAMBLE = 128
 DICOM_INDEX = "DICOMDIR"
-ZARR_MARKERS = ("zarr.json", ".zgroup", ".zarray")
 
 
 def module_of(format_name: str) -> ModuleType:
@@ -66,10 +66,6 @@ def file_format(path: Path) -> str | None:
         return "dicom"
     found = (name for name, signatures in SIGNATURES.items() if start.startswith(signatures))
     return next(found, SUFFIXES.get(split_name(path)[1]))
-
-
-def is_zarr(folder: Path) -> bool:
-    return any((folder / marker).is_file() for marker in ZARR_MARKERS)
 
 
 def files_in(folder: Path) -> list[Path]:

@@ -14,14 +14,14 @@ from numpy.typing import NDArray
 from napari_fovea.core.errors import InputError
 from napari_fovea.core.execution.progress import checkpoint
 from napari_fovea.core.image import Image
-from napari_fovea.core.image.grid import PIXEL, Grid
-from napari_fovea.core.image.units import conversion
+from napari_fovea.core.image.grid import Grid
+from napari_fovea.core.image.units import LENGTHS, PIXEL, TIMES, conversion, symbol
 from napari_fovea.io import embedded_metadata
 from napari_fovea.io.guards import damaged, require_bytes, require_within_limits
 from napari_fovea.io.lazy import File, Plane, Raw, Window, part_of, stack_planes
 from napari_fovea.io.series import choose, size_text
-from napari_fovea.io.slabs import arranged, in_storage_order, slabs
-from napari_fovea.io.units import LENGTHS, TIMES, Step, symbol, upright_grid
+from napari_fovea.io.slabs import in_storage_order, slabs
+from napari_fovea.io.steps import Step, upright_grid
 
 # Both ways between NIfTI's (right, anterior, superior) and our (superior, posterior, left).
 REVERSED = np.eye(4)[[2, 1, 0, 3]]
@@ -58,7 +58,7 @@ def save(image: Image, path: Path) -> None:
     if (samples > 1 and dtype != np.uint8) or dtype.itemsize > 8:
         what = f"{dtype.name} colour" if samples > 1 else dtype.name
         raise InputError(f"'{path.name}' cannot hold {what}: save it as .ome.tif.")
-    stored = arranged(image, "CTZYXS" if samples > 1 else "CTZYX")
+    stored = image.arranged("CTZYXS" if samples > 1 else "CTZYX")
     header = _header(stored.grid, dtype)
     standard = _grid(header, stored.shape[:5]).with_samples(samples)
     kept = "".join(axis for axis in "TCZYXS" if axis in "YX" or standard.size(axis) > 1)

@@ -12,13 +12,13 @@ from tifffile import TiffWriter
 
 from napari_fovea.core.errors import InputError
 from napari_fovea.core.image import Image
-from napari_fovea.core.image.grid import PIXEL, Grid
-from napari_fovea.core.image.units import conversion
+from napari_fovea.core.image.grid import Grid
+from napari_fovea.core.image.units import LENGTHS, PIXEL, conversion, symbol
 from napari_fovea.io import embedded_metadata
 from napari_fovea.io.lazy import LARGEST_WHOLE_PLANE
 from napari_fovea.io.slabs import TILE_SIDE, in_storage_order, is_banded, slabs
+from napari_fovea.io.steps import Step, steps_of, upright_grid
 from napari_fovea.io.tiff_tags import Stated
-from napari_fovea.io.units import LENGTHS, Step, steps_of, symbol, upright_grid
 
 PIXEL_TYPES = ("int8", "int16", "int32", "uint8", "uint16", "uint32", "float32", "float64")
 SIZE_FIELDS = {"T": "TimeIncrement", **{axis: f"PhysicalSize{axis}" for axis in "ZYX"}}

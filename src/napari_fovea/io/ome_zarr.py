@@ -10,14 +10,14 @@ import zarr
 from numpy.typing import NDArray
 
 from napari_fovea.core.errors import InputError
-from napari_fovea.core.image.grid import COLOUR_SAMPLES
-from napari_fovea.core.image.image import Details, Image
+from napari_fovea.core.image import Image
+from napari_fovea.core.image.axes import COLOUR_SAMPLES, UNNAMED, guess_axes
+from napari_fovea.core.image.metadata import Metadata
 from napari_fovea.io import embedded_metadata
-from napari_fovea.io.axes import UNKNOWN, name_axes
 from napari_fovea.io.guards import changed, decoding, require_within_limits
 from napari_fovea.io.lazy import chunked, part_of
 from napari_fovea.io.series import choose
-from napari_fovea.io.units import Step, upright_grid
+from napari_fovea.io.steps import Step, upright_grid
 
 Fields = Mapping[str, Any]
 
@@ -37,7 +37,7 @@ def load(path: Path, series: int | None) -> Image:
     data, *levels = (
         _pixels(path, group[dataset["path"]], letters) for dataset in multiscale["datasets"]
     )
-    axes, guessed = name_axes(path, letters, data.shape)
+    axes, guessed = guess_axes(letters, data.shape)
     sizes, origins = _placement(path, multiscale, len(axes))
     steps = {
         axis: Step(size, fields.get("unit", ""), origin)
@@ -46,7 +46,7 @@ def load(path: Path, series: int | None) -> Image:
     grid = upright_grid(data.shape, axes, steps)
     names = tuple(each.get("label") or "" for each in fields.get("omero", {}).get("channels", ()))
     names = names if any(names) and len(names) == grid.size("C") else ()
-    details = Details(names, is_labels="image-label" in fields, guessed_axes=guessed)
+    details = Metadata(names, is_labels="image-label" in fields, guessed_axes=guessed)
     image = Image.on(grid, data).changed(details=details, levels=levels)
     return embedded_metadata.restored(image, group.attrs.get(embedded_metadata.KEY))
 
@@ -55,8 +55,8 @@ def _plain(path: Path, array: zarr.Array) -> Image:
     if array.ndim < 2:
         raise InputError(f"'{path.name}' has fewer than two axes: choose an image.")
     plane = "YXS" if array.ndim > 2 and array.shape[-1] in COLOUR_SAMPLES else "YX"
-    axes, guessed = name_axes(path, plane.rjust(array.ndim, UNKNOWN), array.shape)
-    return Image(_pixels(path, array, axes), axes, details=Details(guessed_axes=guessed))
+    axes, guessed = guess_axes(plane.rjust(array.ndim, UNNAMED), array.shape)
+    return Image(_pixels(path, array, axes), axes, details=Metadata(guessed_axes=guessed))
 
 
 def _ome_fields(group: zarr.Group) -> Fields:
@@ -85,7 +85,7 @@ def _described_axes(multiscale: Fields) -> list[Fields]:
 
 def _letter(axis: Fields) -> str:
     name = str(axis["name"]).upper()
-    by_type = {"time": "T", "channel": "C"}.get(axis.get("type", ""), UNKNOWN)
+    by_type = {"time": "T", "channel": "C"}.get(axis.get("type", ""), UNNAMED)
     return name if name in ("T", "C", "Z", "Y", "X") else by_type
 
 

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 import zarr
-from numpy.typing import NDArray
 
 from napari_fovea.core.errors import InputError
 from napari_fovea.core.image import Image
-from napari_fovea.core.image.grid import PIXEL, Grid
-from napari_fovea.core.image.pixels import cast
+from napari_fovea.core.image.grid import Grid
+from napari_fovea.core.image.units import PIXEL, units_along
+from napari_fovea.core.numerics.resize import halved_level
 from napari_fovea.io import embedded_metadata
 from napari_fovea.io.lazy import LARGEST_WHOLE_PLANE
 from napari_fovea.io.slabs import TILE_SIDE, in_storage_order, slabs
-from napari_fovea.io.units import Step, steps_of, units_along, upright_grid
+from napari_fovea.io.steps import Step, steps_of, upright_grid
 
 VERSION = "0.4"
 AXIS_TYPES = {"T": "time", "C": "channel", "Z": "space", "Y": "space", "X": "space"}
@@ -68,12 +68,11 @@ def _pyramid(shape: tuple[int, ...]) -> list[tuple[int, ...]]:
 def _fill(arrays: list[zarr.Array], image: Image, dtype: np.dtype[Any]) -> tuple[float, float]:
     """Write every level in one pass, and return the range of the finite values."""
     low, high = np.inf, -np.inf
-    is_labels = image.details.is_labels or image.dtype == bool
     for key, pixels in slabs(image, dtype):
         corner = [part.start for part in key] + [0] * (pixels.ndim - len(key))
         for level, array in enumerate(arrays):
             if level:
-                pixels = pixels[..., ::2, ::2] if is_labels else _halved(pixels)
+                pixels = halved_level(pixels, image.axes, image.is_labels)
                 corner[-2] //= 2
             spans = zip(corner, pixels.shape, strict=True)
             array[tuple(slice(start, start + length) for start, length in spans)] = pixels
@@ -82,20 +81,10 @@ def _fill(arrays: list[zarr.Array], image: Image, dtype: np.dtype[Any]) -> tuple
     return (low, high) if low < high else (0.0, 1.0)
 
 
-def _halved(pixels: NDArray[Any]) -> NDArray[Any]:
-    """The means of 2 x 2 pixels. An odd last row or column counts twice."""
-    rows, columns = pixels.shape[-2:]
-    even = np.pad(pixels, [(0, 0)] * (pixels.ndim - 2) + [(0, rows % 2), (0, columns % 2)], "edge")
-    quarter = np.result_type(pixels, np.float32).type(0.25)
-    with np.errstate(invalid="ignore"):  # Infinities of both signs give NaN.
-        mean = sum(even[..., top::2, left::2] * quarter for top, left in np.ndindex(2, 2))
-    return cast(np.asarray(mean), pixels.dtype)
-
-
 def _multiscale(grid: Grid, levels: int) -> dict[str, Any]:
     axes = [
         {"name": axis.lower(), "type": AXIS_TYPES[axis]}
-        | ({} if unit == PIXEL else {"unit": units_along(axis)[unit][0]})
+        | ({} if unit == PIXEL else {"unit": units_along(axis)[unit].names[0]})
         for axis, unit in zip(grid.axes, grid.units, strict=True)
     ]
     datasets = []

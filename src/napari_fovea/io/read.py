@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from napari_fovea.core.atomic import is_zarr
 from napari_fovea.core.errors import InputError
 from napari_fovea.core.execution.memory import require_memory
 from napari_fovea.core.execution.progress import stage
 from napari_fovea.core.image import Image
+from napari_fovea.core.image.calibration import Calibration
 from napari_fovea.io import formats, slices
-from napari_fovea.io.corrections import with_geometry
 from napari_fovea.io.formats import PathLike
 from napari_fovea.io.guards import decoding
 from napari_fovea.io.slabs import slabs
@@ -60,7 +61,7 @@ def read(
     with decoding(named), stage(0, 0.3):
         image = _open(paths, series).changed(name=formats.split_name(named)[0])
     try:
-        image = with_geometry(image, axes, spacing, unit)
+        image = Calibration.parse(axes, spacing, unit).apply(image)
     except InputError as error:
         raise InputError(f"'{named.name}': {error}") from None
     with decoding(named), stage(0.3, 1):
@@ -70,7 +71,7 @@ def read(
 def _open(paths: list[Path], series: int | None) -> Image:
     """Reads headers alone: the image holds a dask array."""
     path, is_list = paths[0], len(paths) > 1
-    if not is_list and (not path.is_dir() or formats.is_zarr(path)):
+    if not is_list and (not path.is_dir() or is_zarr(path)):
         return formats.load(path, series)
     folder, files = (path.parent, paths) if is_list else (path, formats.files_in(path))
     if not files:

@@ -5,7 +5,6 @@ import tempfile
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 from math import prod
 from pathlib import Path
 from typing import Any, Self
@@ -19,6 +18,7 @@ from napari_fovea.core.execution import driver
 from napari_fovea.core.execution.progress import checkpoint, stage, staged_map
 from napari_fovea.core.image import Image
 from napari_fovea.core.image.grid import Grid
+from napari_fovea.core.numerics.resize import halved_level
 
 CHUNK_SIDE = 512
 # A plane beyond this gets a pyramid, down to a level no larger than the second.
@@ -28,7 +28,7 @@ COARSEST_SIDE = 2048
 
 @dataclass(frozen=True)
 class DiskExecutor:
-    """A delivery that keeps results in memory up to `most_bytes`, and beyond that on disk.
+    """An executor that keeps results in memory up to `most_bytes`, and beyond that on disk.
 
     On disk, the frame that `first` picks on the results' grid is computed before the others, and
     `show` then gets the main result. With `pyramids`, a huge plane goes to disk whatever its size,
@@ -63,7 +63,8 @@ class DiskExecutor:
         with stage(filled * count / len(blocks), filled):
             driver.fill(plan, blocks[count:], images)
         with stage(filled, 1):
-            return staged_map(partial(_with_pyramid, folder), images) if is_huge else images
+            pairs = list(zip(images, plan.outputs, strict=True))
+            return staged_map(lambda two: _with_pyramid(folder, *two), pairs) if is_huge else images
 
 
 class _ScratchStore(LocalStore):
@@ -90,18 +91,20 @@ def _scratch_array(grid: Grid, dtype: np.dtype[Any], parent: Path) -> Any:
     return zarr.create_array(store, shape=grid.shape, dtype=dtype, chunks=chunks)
 
 
-def _with_pyramid(folder: Path, image: Image) -> Image:
-    """`image` with levels of every second pixel, which keep labels and missing data as they are."""
+def _with_pyramid(folder: Path, image: Image, output: driver.Output) -> Image:
+    """`image` with ever coarser levels."""
     finer, levels = image, []
+    is_labels = image.is_labels or output.quantity == "labels"
+    plane_axes = "".join(axis for axis in image.axes if axis in "YXS")
     while max(finer.grid.sizes("YX")) > COARSEST_SIDE:
         grid = finer.grid.select(dict.fromkeys("YX", slice(None, None, 2)))
         level = _scratch_array(grid, image.dtype, folder)
         for frame in grid.positions("TCZ"):
             for top in range(0, grid.size("Y"), CHUNK_SIDE):
                 checkpoint()
-                band = {"Y": slice(2 * top, 2 * (top + CHUNK_SIDE), 2), "X": slice(None, None, 2)}
+                band = finer.data[grid.key({**frame, "Y": slice(2 * top, 2 * (top + CHUNK_SIDE))})]
                 target = grid.key({**frame, "Y": slice(top, top + CHUNK_SIDE)})
-                level[target] = finer.data[grid.key({**frame, **band})]
+                level[target] = halved_level(band, plane_axes, is_labels)
         finer = Image.on(grid, level)
         levels.append(level)
     return image.changed(levels=levels)

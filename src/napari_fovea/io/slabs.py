@@ -4,14 +4,12 @@ from collections.abc import Iterator
 from math import prod
 from typing import Any
 
-import dask.array
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from napari_fovea.core.execution.memory import require_memory
 from napari_fovea.core.execution.progress import stage
-from napari_fovea.core.image import Array, Image
-from napari_fovea.core.image.pixels import with_axes
+from napari_fovea.core.image import Image
 
 Key = tuple[slice, ...]
 
@@ -42,24 +40,10 @@ def slabs(image: Image, dtype: DTypeLike) -> Iterator[tuple[Key, NDArray[Any]]]:
         yield key, pixels
 
 
-def arranged(image: Image, axes: str) -> Image:
-    """`image` with exactly these `axes`. Those that it loses must have length one."""
-    if axes == image.axes:
-        return image
-
-    def arrange(data: Array) -> Any:
-        array = data if isinstance(data, np.ndarray) else dask.array.asarray(data)
-        return with_axes(array, image.axes, axes)
-
-    levels = [arrange(level) for level in image.levels]
-    grid, data = image.grid.reordered(axes), arrange(image.data)
-    return image.changed(grid=grid, data=data, levels=levels, padding=image.padding)
-
-
 def in_storage_order(image: Image, order: str) -> Image:
     """`image` with its axes in this `order`, and without those of length one but Y and X."""
-    return arranged(
-        image, "".join(axis for axis in order if axis in "YX" or image.grid.size(axis) > 1)
+    return image.arranged(
+        "".join(axis for axis in order if axis in "YX" or image.grid.size(axis) > 1)
     )
 
 

@@ -14,18 +14,15 @@ from numpy.typing import NDArray
 from napari_fovea.core.errors import InputError
 from napari_fovea.core.execution.progress import staged_map
 from napari_fovea.core.image import Image
+from napari_fovea.core.image.axes import AXIS_WORDS, UNNAMED, guess_axes
 from napari_fovea.io import formats
-from napari_fovea.io.axes import UNKNOWN, name_axes
 from napari_fovea.io.lazy import File, Plane, Window, stack_planes
 from napari_fovea.io.series import choose, size_text
 
 # A minus is a sign only where it does not join words: "z_-2", but not "slice-2".
 NUMBER = re.compile(r"((?<![^_ =])-\d+|\d+)")
-AXIS_WORDS = {
-    **dict.fromkeys(("t", "time", "frame"), "T"),
-    **dict.fromkeys(("c", "ch", "channel", "w"), "C"),
-    **dict.fromkeys(("z", "slice", "plane"), "Z"),
-}
+# MetaMorph numbers its wavelengths.
+NAME_WORDS = AXIS_WORDS | {"w": "C"}
 
 
 @dataclass(frozen=True)
@@ -68,13 +65,13 @@ def load_folder(folder: Path, files: list[Path], series: int | None) -> Image:
         formats.file_format(first) == "tiff" and formats.module_of("tiff").spans_files(first)
     ):
         return formats.load(first)
-    counts = _counts(folder, run) if runs else {UNKNOWN: len(run)}
+    counts = _counts(folder, run) if runs else {UNNAMED: len(run)}
     return _stacked(folder, [name.path for name in run], counts)
 
 
 def load_files(folder: Path, files: list[Path]) -> Image:
     """These files, in the order given."""
-    return _stacked(folder, files, {UNKNOWN: len(files)})
+    return _stacked(folder, files, {UNNAMED: len(files)})
 
 
 def _counts(folder: Path, run: list[Name]) -> dict[str, int]:
@@ -82,9 +79,9 @@ def _counts(folder: Path, run: list[Name]) -> dict[str, int]:
     distinct = [len(set(column)) for column in zip(*(name.numbers for name in run), strict=True)]
     varying = [place for place, count in enumerate(distinct) if count > 1]
     words = [re.split(r"[\W_]+", run[0].words[place].rstrip("_- ="))[-1] for place in varying]
-    letters = [AXIS_WORDS.get(word, UNKNOWN) for word in words]
+    letters = [NAME_WORDS.get(word, UNNAMED) for word in words]
     lengths = [distinct[place] for place in varying]
-    is_named = UNKNOWN not in letters and len(set(letters)) == len(letters)
+    is_named = UNNAMED not in letters and len(set(letters)) == len(letters)
     if is_named and prod(lengths) == len(run):
         return dict(zip(letters, lengths, strict=True))
     # Dates and times also change in several numbers, but leave most combinations out.
@@ -94,7 +91,7 @@ def _counts(folder: Path, run: list[Name]) -> dict[str, int]:
             f"The names in '{folder.name}' count along several axes, which are unnamed or have "
             "gaps: name every file as in t1_c1_z1, or put each stack in a folder of its own."
         )
-    return {UNKNOWN: len(run)}
+    return {UNNAMED: len(run)}
 
 
 def _stacked(folder: Path, files: list[Path], counts: dict[str, int]) -> Image:
@@ -105,9 +102,9 @@ def _stacked(folder: Path, files: list[Path], counts: dict[str, int]) -> Image:
                 f"'{path.name}' is {_kind(other)} but '{files[0].name}' is {_kind(first)}, so "
                 f"'{folder.name}' is not one stack: open its files one by one."
             )
-    letters = "".join(UNKNOWN if axis in first.axes else axis for axis in counts)
+    letters = "".join(UNNAMED if axis in first.axes else axis for axis in counts)
     shape = (*counts.values(), *first.shape)
-    axes, guessed = name_axes(folder, letters + first.axes, shape)
+    axes, guessed = guess_axes(letters + first.axes, shape)
     # Not dask's own stack, whose cost for each plane grows with the number of files.
     planes = [Plane(File.at(path), _decode) for path in files]
     part = dask.array.asarray(first.data).chunksize

@@ -11,10 +11,10 @@ from tifffile import PHOTOMETRIC, TiffFile, TiffPage, TiffPageSeries
 
 from napari_fovea.core.errors import InputError
 from napari_fovea.core.execution.progress import checkpoint
-from napari_fovea.core.image.grid import COLOUR_SAMPLES
-from napari_fovea.core.image.image import Details, Image
+from napari_fovea.core.image import Image
+from napari_fovea.core.image.axes import COLOUR_SAMPLES, UNNAMED, guess_axes
+from napari_fovea.core.image.metadata import Metadata
 from napari_fovea.io import embedded_metadata, ome_tiff, tiff_tags
-from napari_fovea.io.axes import UNKNOWN, name_axes
 from napari_fovea.io.guards import damaged, require_within_limits
 from napari_fovea.io.lazy import (
     LARGEST_WHOLE_PLANE,
@@ -26,7 +26,7 @@ from napari_fovea.io.lazy import (
     stack_planes,
 )
 from napari_fovea.io.series import choose, size_text
-from napari_fovea.io.units import upright_grid
+from napari_fovea.io.steps import upright_grid
 
 COMPANIONS = ("thumbnail", "label", "macro", "overview")
 
@@ -44,7 +44,7 @@ def load(path: Path, series: int | None) -> Image:
         )
         data, *levels = (_pixels(path, level)[kept] for level in chosen.levels)
         letters = "".join(letter for letter, part in zip(letters, kept, strict=True) if part != 0)
-        axes, guessed = name_axes(path, letters, data.shape)
+        axes, guessed = guess_axes(letters, data.shape)
         if chosen.kind == "ome":
             stated = ome_tiff.stated(tiff.ome_metadata, tiff.series.index(chosen))
         else:
@@ -57,7 +57,7 @@ def load(path: Path, series: int | None) -> Image:
         inverted = chosen.keyframe.photometric == PHOTOMETRIC.MINISWHITE
     grid = upright_grid(data.shape, axes, stated.steps)
     names = stated.channel_names if len(stated.channel_names) == grid.size("C") else ()
-    details = Details(names, inverted=inverted, guessed_axes=guessed)
+    details = Metadata(names, inverted=inverted, guessed_axes=guessed)
     image = Image.on(grid, data).changed(details=details, levels=levels)
     return embedded_metadata.restored(image, stated.note)
 
@@ -115,7 +115,7 @@ def _stated_axes(series: TiffPageSeries) -> str:
     is_colour = series.keyframe.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR)
     if is_colour and series.shape[letters.index("S")] in COLOUR_SAMPLES:
         return letters
-    return letters.replace("S", UNKNOWN if "C" in letters else "C")
+    return letters.replace("S", UNNAMED if "C" in letters else "C")
 
 
 def _pixels(path: Path, series: TiffPageSeries) -> Any:

@@ -7,8 +7,8 @@ from typing import Any
 from tifffile import RESUNIT, TiffFile, TiffPage
 from tifffile.tifffile import svs_description_metadata
 
-from napari_fovea.core.image.grid import PIXEL
-from napari_fovea.io.units import LENGTHS, Step, symbol
+from napari_fovea.core.image.units import LENGTHS, PIXEL, symbol
+from napari_fovea.io.steps import Step
 
 MICRONS = {
     RESUNIT.INCH: 25_400,

@@ -7,12 +7,11 @@ from annotated_types import Interval
 
 from napari_fovea.core.errors import InputError
 from napari_fovea.core.image import Image
+from napari_fovea.core.image.calibration import Calibration, PixelSize
 from napari_fovea.core.image.channels import stack_channels
 from napari_fovea.core.parameters import operation
-from napari_fovea.io.corrections import PixelSize, with_geometry
 from napari_fovea.registration.files import load_transform
 from napari_fovea.registration.transform import Drift, Transform
-from napari_fovea.vessels.segmentation.result import VesselMask
 
 __all__ = ["calibrate", "read_transform", "stack_channels", "take_channel"]
 
@@ -24,10 +23,7 @@ def calibrate(
     unit: str | None = None,
 ) -> Image:
     """The same pixels under other axes, another pixel size or another unit."""
-    corrected = with_geometry(image, axes, pixel_size, unit)
-    if isinstance(image, VesselMask) and corrected.axes == image.axes:
-        return VesselMask(corrected, image.field_of_view.changed(grid=corrected.grid), image.judge)
-    return corrected
+    return Calibration.parse(axes, pixel_size, unit).apply(image)
 
 
 @operation

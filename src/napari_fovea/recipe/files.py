@@ -6,9 +6,9 @@ from typing import Any
 
 import tomli_w
 
+from napari_fovea.core.atomic import written_whole
 from napari_fovea.core.errors import InputError
 from napari_fovea.io.formats import PathLike, absolute
-from napari_fovea.io.write import written_whole
 from napari_fovea.recipe.model import FORMAT_VERSION, Recipe, Step, default_save
 from napari_fovea.recipe.parsing import ONLY_INPUT, UNSET, parse_recipe
 from napari_fovea.recipe.suggestions import located

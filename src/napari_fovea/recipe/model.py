@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from napari_fovea.recipe.catalogue import ACTIONS, Action
+from napari_fovea.core.operation import Operation
+from napari_fovea.operations import OPERATIONS
 from napari_fovea.recipe.geometry import Geometry, check_geometry
 
 FORMAT_VERSION = 1
@@ -24,8 +25,8 @@ class Step:
     result: str
 
     @property
-    def action(self) -> Action:
-        return ACTIONS[self.operation]
+    def entry(self) -> Operation:
+        return OPERATIONS[self.operation]
 
     @property
     def uses(self) -> list[str]:
@@ -37,7 +38,7 @@ class Step:
         """The references to this step's result, each with the field that it stands for."""
         return {
             f"{self.result}.{part}" if place else self.result: part
-            for place, part in enumerate(self.action.parts)
+            for place, part in enumerate(self.entry.parts)
         }
 
 
@@ -52,7 +53,8 @@ class Recipe:
     @property
     def stack(self) -> str:
         """What an input's lone unnamed axis is taken for."""
-        return "T" if any(step.operation == "stabilize" for step in self.steps) else "Z"
+        meanings = {step.entry.stack_under(step.settings) for step in self.steps}
+        return "T" if "T" in meanings else "Z"
 
     @property
     def files(self) -> list[Path]:
@@ -74,8 +76,8 @@ class Recipe:
 
 def default_save(steps: Sequence[Step]) -> list[str]:
     """The main images of which no step makes another image."""
-    worked_on = {name for step in steps if step.action.parts for name in step.uses}
-    return [step.result for step in steps if step.action.parts and step.result not in worked_on]
+    worked_on = {name for step in steps if step.entry.parts for name in step.uses}
+    return [step.result for step in steps if step.entry.parts and step.result not in worked_on]
 
 
 def as_list(given: str | list[str]) -> list[str]:

@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from napari_fovea.core.errors import InputError
+from napari_fovea.core.operation import TRANSFORM, Slot
 from napari_fovea.core.parameters import Parameter, parameters
-from napari_fovea.recipe.catalogue import ACTIONS, TRANSFORM, Slot, function_of, slots
-from napari_fovea.recipe.geometry import Geometry, check_geometry
+from napari_fovea.operations import OPERATIONS
+from napari_fovea.recipe.geometry import CALIBRATION, Geometry, check_geometry
 from napari_fovea.recipe.model import FORMAT_VERSION, Recipe, Step, as_list, default_save
 from napari_fovea.recipe.suggestions import located, require_known
 
@@ -71,7 +72,7 @@ class _Known:
     def add(self, step: Step) -> None:
         self.names.append(step.result)
         for name, part in step.gives.items():
-            (self.transforms if part == step.action.transform else self.images).append(name)
+            (self.transforms if part == step.entry.transform else self.images).append(name)
         if step.result in self.images:
             self.latest = step.result
 
@@ -99,14 +100,14 @@ def _inputs(given: object) -> dict[str, Geometry]:
 def _step(entry: Mapping[str, Any], known: _Known, folder: Path) -> Step:
     if "operation" not in entry:
         raise InputError('It names no operation: add a line such as operation = "denoise".')
-    require_known(operation := entry["operation"], ACTIONS, "operation")
-    function = function_of(operation)
-    records, named = parameters(function), slots(function)
+    require_known(operation := entry["operation"], OPERATIONS, "operation")
+    function = OPERATIONS[operation].function
+    records, named = parameters(function), OPERATIONS[operation].slots
     if "save" in entry:
         raise InputError("save belongs to the whole recipe: move it up, under format.")
     for key in entry:
         require_known(key, ["operation", "result", *records], f"{operation} setting")
-    result = entry.get("result", unused_name(ACTIONS[operation].word, known.names))
+    result = entry.get("result", unused_name(OPERATIONS[operation].result, known.names))
     _check_name(result, known.names)
     given = dict(entry)
     unnamed = [name for name, slot in named.items() if slot.is_required and name not in given]
@@ -125,8 +126,6 @@ def _step(entry: Mapping[str, Any], known: _Known, folder: Path) -> Step:
         for name, record in records.items()
         if name in given and name not in named
     }
-    if operation == "calibrate":
-        check_geometry({name: value for name, value in settings.items() if value is not None})
     return Step(operation, inputs, settings, result)
 
 
@@ -154,6 +153,8 @@ def _setting(record: Parameter, value: Any, folder: Path) -> Any:
             if not path.is_file():
                 raise InputError(f"{record.name} names '{path}', which is no file: correct it.")
             return path
+        case "data" if record.name in CALIBRATION:
+            check_geometry({record.name: value})
         case "data" if isinstance(value, list):
             return [None if item == UNSET else item for item in value]
     record.check(value)

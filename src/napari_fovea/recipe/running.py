@@ -11,12 +11,10 @@ from napari_fovea.core.errors import InputError
 from napari_fovea.core.execution.executors import Executor, executed_by
 from napari_fovea.core.execution.progress import stage
 from napari_fovea.core.image import Image, ImageLike
-from napari_fovea.core.image.units import length_unit
 from napari_fovea.core.parameters import parameters
+from napari_fovea.core.report import Report, report_of
 from napari_fovea.io.formats import PathLike
 from napari_fovea.io.scratch import DiskExecutor
-from napari_fovea.recipe.catalogue import function_of
-from napari_fovea.recipe.findings import Findings
 from napari_fovea.recipe.geometry import open_input
 from napari_fovea.recipe.model import Recipe, Step
 from napari_fovea.recipe.suggestions import require_known
@@ -38,7 +36,7 @@ class RecipeResult:
 
     inputs: dict[str, Image] = field(default_factory=dict)
     saved: dict[str, Any] = field(default_factory=dict)
-    findings: dict[str, Findings] = field(default_factory=dict)
+    findings: dict[str, Report] = field(default_factory=dict)
     settings: dict[str, dict[str, Any]] = field(default_factory=dict)
     guesses: list[str] = field(default_factory=list)
     methods: list[str] = field(default_factory=list)
@@ -121,7 +119,7 @@ def run_recipe(
 
 def _settings_in(recipe: Recipe, step: Step, is_labels: bool) -> dict[str, Any]:
     """The keywords that `step` runs with: its own, and those that its place in `recipe` implies."""
-    records, implied = parameters(function_of(step.operation)), dict[str, Any]()
+    records, implied = parameters(step.entry.function), dict[str, Any]()
     if "output_type" in records and step.result in recipe.passed_on and not is_labels:
         implied["output_type"] = "float32"
     wanted = {*recipe.passed_on, *recipe.save}
@@ -148,27 +146,23 @@ def _run_step(
         parameter: values[given] if isinstance(given, str) else [values[name] for name in given]
         for parameter, given in step.inputs.items()
     }
-    worked_on = next(
-        (arguments[at] for at in ("moving", "movie", "image") if at in arguments), None
-    )
-    is_labels = worked_on is not None and (worked_on.dtype == bool or worked_on.details.is_labels)
+    worked_on = arguments.get(step.entry.main)
+    worked_on = worked_on[0] if isinstance(worked_on, list) else worked_on
+    is_labels = worked_on is not None and worked_on.is_labels
     settings = done.settings[step.result] = _settings_in(recipe, step, is_labels)
-    result = function_of(step.operation)(**arguments, **settings)
-    found = done.findings[step.result] = _with_unit(step.action.find(result), worked_on)
+    result = step.entry.function(**arguments, **settings)
+    found = done.findings[step.result] = _with_unit(report_of(result), worked_on)
     done.methods.append(f"{step.operation} ({found.choice})" if found.choice else step.operation)
-    is_whole = len(step.gives) == 1
-    parts = {
-        name: result if is_whole else getattr(result, part) for name, part in step.gives.items()
-    }
+    parts = dict(zip(step.gives, step.entry.parts_of(result).values(), strict=True))
     if found.refusal:
         done.saved = {step.result: parts[step.result]}
         raise UnreliableError(found.refusal, done)
     return parts
 
 
-def _with_unit(found: Findings, image: Image | None) -> Findings:
+def _with_unit(found: Report, image: Image | None) -> Report:
     """Every measured row names its unit. Where the operation gives none, it is the image's."""
-    unit = {"unit": length_unit(image.grid)} if image else {}
+    unit = {"unit": image.grid.length_unit} if image else {}
     tables = found.tables.items()
     named = {kind: rows if "unit" in rows else rows.assign(**unit) for kind, rows in tables}
     return replace(found, tables=named)

@@ -8,8 +8,8 @@ from scipy import ndimage as ndi
 from napari_fovea.core.errors import InputError
 from napari_fovea.core.execution.progress import stage
 from napari_fovea.core.image import Image
-from napari_fovea.core.image.grid import PIXEL, Grid
-from napari_fovea.core.image.units import is_calibrated, length_unit
+from napari_fovea.core.image.grid import Grid
+from napari_fovea.core.image.units import PIXEL
 from napari_fovea.core.numerics.resampling import resample
 from napari_fovea.core.numerics.transforms import (
     Affine,
@@ -107,8 +107,8 @@ def align(pair: Pair, request: Request, start: Affine | None = None) -> Alignmen
 def align_across_units(pair: Pair, request: Request, fixed: Grid, moving: Grid) -> Alignment:
     """`align`, first giving an image with no pixel size the other's, if that has a physical one."""
     ratio = pair.fixed.frame.spacing / pair.moving.frame.spacing
-    has_unit = {length_unit(grid) != PIXEL for grid in (fixed, moving)}
-    if has_unit != {True, False} or (is_calibrated(fixed) and is_calibrated(moving)) or ratio == 1:
+    has_unit = {grid.length_unit != PIXEL for grid in (fixed, moving)}
+    if has_unit != {True, False} or (fixed.is_calibrated and moving.is_calibrated) or ratio == 1:
         return align(pair, request)
     stretch, frame = Affine.of(ratio * np.eye(pair.ndim)), pair.moving.frame
     with stage(0, 0.5):

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from napari_fovea.core.atomic import written_whole
 from napari_fovea.core.errors import InputError
 from napari_fovea.core.execution.memory import require_memory
 from napari_fovea.core.image.grid import Grid
@@ -25,11 +26,8 @@ def save_transform(
     """Write JSON for `load_transform`, or, to a name that ends in .tfm, an ITK transform."""
     path = Path(path)
     text = _as_itk(transform) if path.suffix.lower() == ITK_SUFFIX else _as_json(transform)
-    try:
-        with path.open("w" if overwrite else "x", encoding="utf-8") as file:
-            file.write(text)
-    except FileExistsError:
-        raise InputError(f"'{path}' exists: choose another name, or pass overwrite=True.") from None
+    with written_whole(path, overwrite=overwrite) as draft:
+        draft.write_text(text, encoding="utf-8")
 
 
 def load_transform(path: str | Path) -> Transform | Drift:

@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_fovea.core.image import Image
-from napari_fovea.core.image.pixels import Float32Array, cast
+from napari_fovea.core.image.arrays import Float32Array
+from napari_fovea.core.image.pixels import to_dtype
 from napari_fovea.core.image.sampling import unit_scale
 from napari_fovea.core.numerics.resampling import resample
 from napari_fovea.core.numerics.transforms import unit_change
@@ -56,4 +57,4 @@ class Comparison:
 
 
 def _bytes(values: Float32Array) -> NDArray[np.uint8]:
-    return cast(255 * values, np.dtype(np.uint8))
+    return to_dtype(255 * values, np.dtype(np.uint8))

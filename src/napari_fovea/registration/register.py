@@ -10,9 +10,9 @@ from napari_fovea.core.errors import InputError
 from napari_fovea.core.execution.progress import stage
 from napari_fovea.core.image import Image, ImageLike, as_image
 from napari_fovea.core.image.sampling import unit_scale
-from napari_fovea.core.image.units import is_calibrated, length_unit
 from napari_fovea.core.numerics.transforms import Float64Array, unit_change
 from napari_fovea.core.parameters import Display, operation
+from napari_fovea.core.report import Report
 from napari_fovea.registration.alignment import (
     Alignment,
     Request,
@@ -57,6 +57,24 @@ class Registered:
     message: str
     model: str
     measure: str
+
+    def report(self) -> Report:
+        transform = self.transform
+        shifts = dict(zip(transform.space.lower(), transform.shift.tolist(), strict=True))
+        shown = ", ".join(f"{axis} {_rounded(length)}" for axis, length in shifts.items())
+        found = f"Shift {shown} {transform.unit}.\nAngle {transform.angle:z.2f}°, "
+        found += f"scale {transform.scale:.3f}{', mirrored' * transform.is_mirrored}."
+        figures: dict[str, float | str] = {
+            "score": float(self.score),
+            **{f"shift_{axis}": length for axis, length in shifts.items()},
+            "shift_unit": transform.unit,
+            "angle": float(transform.angle),
+            "scale": float(transform.scale),
+        }
+        if not self.reliable:
+            return Report(found, self.model, figures, refusal=self.message)
+        score = f"Score {self.score:.2f}: {self.model}, by {self.measure}."
+        return Report("\n".join([self.message, found, score]), self.model, figures)
 
 
 @operation
@@ -122,9 +140,7 @@ def register(
     fixed, moving = as_image(fixed, "fixed image"), as_image(moving, "moving image")
     space = _shared_space(fixed, moving)
     if model == "auto":
-        model = (
-            "rigid" if is_calibrated(fixed.grid) and is_calibrated(moving.grid) else "similarity"
-        )
+        model = "rigid" if fixed.grid.is_calibrated and moving.grid.is_calibrated else "similarity"
     if resample or model == "deformable":
         require_room_to_apply(moving, fixed.grid, output_type)
     if mask is not None:
@@ -162,7 +178,7 @@ def estimate(
     points_as: PointsUse,
 ) -> Alignment:
     """The alignment of two single frames, from working copies of bounded size."""
-    space, unit = fixed.grid.space, length_unit(fixed.grid)
+    space, unit = fixed.grid.space, fixed.grid.length_unit
     with stage(0, 0.1):
         frames = [read_frame(image, space, unit, unit_scale(image)) for image in (fixed, moving)]
         pair = Pair(prepared(frames[0], mask, unit), prepared(frames[1]))
@@ -191,3 +207,7 @@ def _plain_mask(marks: Image, fixed: Image) -> Image:
     if marks.grid.sizes(space) != fixed.grid.sizes(space):
         raise InputError(f"The mask has shape {marks.shape}: give it the fixed image's size.")
     return on_pixels_of(fixed.grid, marks, space)
+
+
+def _rounded(length: float) -> str:
+    return f"{length:z.0f}" if abs(length) >= 1000 else f"{round(length, 9):z.3g}"

@@ -10,13 +10,13 @@ from scipy.linalg import polar
 from scipy.spatial.transform import Rotation
 
 from napari_fovea.core.errors import InputError
-from napari_fovea.core.execution.executors import deliver, require_room
+from napari_fovea.core.examples import phantom
+from napari_fovea.core.execution.executors import require_room
 from napari_fovea.core.image import Image, ImageLike, as_image
 from napari_fovea.core.image.grid import Grid
 from napari_fovea.core.image.pixels import OutputType, output_dtype
-from napari_fovea.core.image.units import length_unit
 from napari_fovea.core.numerics.interpolation import Interpolation
-from napari_fovea.core.numerics.resampling import padding_left_by, resampling_plan
+from napari_fovea.core.numerics.resampling import deliver_resampled, resampling_plan
 from napari_fovea.core.numerics.transforms import (
     Affine,
     Float64Array,
@@ -25,16 +25,17 @@ from napari_fovea.core.numerics.transforms import (
     between,
     corners,
     pixel_to_world,
+    rotation,
     unit_change,
 )
-from napari_fovea.core.parameters import Display, operation
+from napari_fovea.core.parameters import MAY_BE_NAN, Display, operation
 
 # A tilt that lifts no corner by more than this many slices is none.
 FLAT = 0.1
 ARROWS_ACROSS = 32
 
 InterpolationSetting = Annotated[Interpolation, Display(advanced=True)]
-FillSetting = Annotated[float, Display(advanced=True, step=1)]
+FillSetting = Annotated[float, Display(advanced=True, step=1), MAY_BE_NAN]
 OutputSetting = Annotated[OutputType, Display(advanced=True)]
 
 
@@ -45,6 +46,8 @@ class Transform:
     `fixed` and `moving` are the spatial grids of the two images.
     """
 
+    PART_KIND = "transform"
+
     mapping: SpatialMap
     fixed: Grid
     moving: Grid
@@ -52,7 +55,7 @@ class Transform:
     @classmethod
     def from_common_unit(cls, mapping: SpatialMap, fixed: Grid, moving: Grid) -> "Transform":
         """From a `mapping` that has both worlds in the fixed image's unit of length."""
-        space, unit = "ZYX"[-mapping.ndim :], length_unit(fixed)
+        space, unit = "ZYX"[-mapping.ndim :], fixed.length_unit
         to_own = unit_change(moving, space, unit).inverse()
         grids = (grid.reordered("ZYX" if "Z" in grid.axes else space) for grid in (fixed, moving))
         return cls(between(to_own, mapping, unit_change(fixed, space, unit)), *grids)
@@ -64,7 +67,7 @@ class Transform:
     @property
     def unit(self) -> str:
         """The unit of `shift`."""
-        return length_unit(self.fixed)
+        return self.fixed.length_unit
 
     @property
     def in_common_unit(self) -> SpatialMap:
@@ -170,6 +173,8 @@ class Transform:
 class Drift(Sequence[Transform]):
     """A transform for each time point of a movie, from the steadied movie to that frame."""
 
+    PART_KIND = "transform"
+
     frames: tuple[Transform, ...]
 
     @overload
@@ -215,7 +220,7 @@ def apply_transform(
     interpolation
         How values between pixels are found. Nearest makes no new values, and labels always use it.
     fill
-        The value of pixels that the image does not cover.
+        The value of pixels that the image does not cover. With float32 it may be NaN.
     output_type
         Round to the input's type, or keep fractions as float32.
     """
@@ -239,10 +244,7 @@ def apply_transform(
     if source.details.is_labels:
         interpolation, fill, dtype = "nearest", 0.0, output_dtype("input", source.dtype)
     plan = resampling_plan(source, first.fixed, mappings, interpolation, fill, dtype)
-    (result,) = deliver(plan, [source])
-    # To a mask, what nothing covers is background.
-    padding = None if source.details.is_labels or dtype.kind == "b" else padding_left_by(plan)
-    return source.changed(grid=result.grid, data=result.data, levels=result.levels, padding=padding)
+    return deliver_resampled(plan)
 
 
 def require_room_to_apply(image: Image, grid: Grid, output_type: OutputType) -> None:
@@ -260,3 +262,9 @@ def on_pixels_of(grid: Grid, plain: Image, space: str) -> Image:
     return plain.changed(
         grid=replace(grid.reordered(space).reordered(plain.axes), shape=plain.shape)
     )
+
+
+def example() -> dict[str, Any]:
+    image = phantom()
+    turned = Affine.of(rotation(5), (8.5, -3.25))
+    return {"image": image, "transform": Transform(turned, image.grid, image.grid)}

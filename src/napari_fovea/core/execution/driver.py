@@ -5,7 +5,7 @@ An operation estimates a small value for each channel, and describes the rest as
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise, product
+from itertools import chain, pairwise, product
 from math import prod
 from threading import Lock
 from typing import Any, Generic, TypeVar
@@ -17,20 +17,21 @@ from napari_fovea.core.execution.memory import require_memory
 from napari_fovea.core.execution.parallel import parallel_map, thread_count
 from napari_fovea.core.execution.progress import staged_map
 from napari_fovea.core.image import Image
+from napari_fovea.core.image.arrays import Float32Array, Mask, with_axes
 from napari_fovea.core.image.grid import Grid, Index
+from napari_fovea.core.image.metadata import Quantity
+from napari_fovea.core.image.padding import Padding
 from napari_fovea.core.image.pixels import (
     UNSCALED,
-    Float32Array,
-    Mask,
     Scale,
-    cast,
     fill_missing,
-    load,
+    load_stored,
     read,
-    with_axes,
+    to_dtype,
 )
 
 Estimate = TypeVar("Estimate")
+Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -56,17 +57,31 @@ class Tiling:
 
 @dataclass(frozen=True)
 class Output:
-    """One result image. A colour one takes its alpha from `alpha_of`, if that has any."""
+    """One result image, which inherits from the input `like`, on the same pixels.
+
+    It takes over the metadata that holds for its `quantity`, the missing data, and any alpha.
+    """
 
     dtype: np.dtype[Any]
     colour: bool = False
-    alpha_of: Image | None = None
+    like: Image | None = None
+    quantity: Quantity = "intensity"
 
     @property
     def samples(self) -> int:
         if not self.colour:
             return 1
-        return 4 if self.alpha_of and self.alpha_of.grid.size("S") == 4 else 3
+        return 4 if self.like and self.like.grid.size("S") == 4 else 3
+
+    @property
+    def fill(self) -> float:
+        """What it stores where there is no data."""
+        return np.nan if self.dtype.kind == "f" else 0.0
+
+    @property
+    def padding(self) -> Padding | None:
+        """That of `like`, where the same fill value can stand for it."""
+        return self.like.padding if self.like and self.quantity == "intensity" else None
 
 
 @dataclass
@@ -114,6 +129,8 @@ class Plan(Generic[Estimate]):
 
     `estimates` has one value for each index of C, or one for all. `apply` returns an array for
     each output, in that output's units: shaped as the block, with 3 samples first for colour.
+    They are blanked where no input had data, and may hold NaN of their own. `covered` says cheaply
+    where a block's results hold data, if that is not just where each output's `like` does.
     """
 
     grid: Grid
@@ -121,6 +138,7 @@ class Plan(Generic[Estimate]):
     apply: Callable[[Estimate, Block], Sequence[NDArray[Any]]]
     tiling: Tiling
     outputs: Sequence[Output]
+    covered: Callable[[Block], Mask] | None = None
 
     @property
     def frame_axes(self) -> str:
@@ -162,13 +180,26 @@ class Plan(Generic[Estimate]):
             pixels = values.reshape(-1, *block.shape)[:, *inner]
             if block.missing is not None and block.missing.any():
                 pixels = np.where(block.missing[inner], np.nan, pixels)
-            pixels = cast(pixels, output.dtype)
-            if output.alpha_of and output.samples == 4:
-                index = block.index(output.alpha_of, {**block.core, "S": slice(3, 4)})
-                alpha = load(output.alpha_of, index, "S" + self.tiling.space)
-                pixels = np.concatenate([pixels, cast(alpha, output.dtype)])
-            finished.append(pixels)
+            finished.append(_stored(pixels, output, block))
         return finished
+
+
+def _stored(pixels: NDArray[Any], output: Output, block: Block) -> NDArray[Any]:
+    """A block's core in the output's type, with its input's fill value and alpha."""
+    like, axes = output.like, "S" + "".join(block.core)
+    if like and output.padding and (gaps := np.isnan(pixels)).any():
+        padding = output.padding.select(like.grid, block.index(like, block.core))
+        pixels = np.where(gaps & padding.outside(gaps.shape, axes), padding.fill, pixels)
+    pixels = to_dtype(pixels, output.dtype)
+    if like and output.samples == 4:
+        alpha = load_stored(like, block.index(like, {**block.core, "S": slice(3, 4)}), axes)
+        return np.concatenate([pixels, to_dtype(alpha, output.dtype)])
+    return pixels
+
+
+def map_blocks(work: Callable[[Block], Value], grid: Grid, tiling: Tiling) -> list[Value]:
+    """`work` on every block of `grid`, for an operation that reduces pixels to figures."""
+    return _over(work, Plan(grid, (), lambda *_: (), tiling, ()).blocks(), tiling)
 
 
 def stored_bytes(grid: Grid, outputs: Sequence[Output]) -> int:
@@ -210,15 +241,22 @@ def fill(plan: Plan[Estimate], blocks: Sequence[Block], images: Sequence[Image])
             target: Any = image.data
             with writing:
                 target[key] = with_axes(pixels, "S" + plan.tiling.space, kept)
-        block.missing = None
 
-    if plan.tiling.side_by_side:
-        # A few tiles a core between progress reports, so that a slow tile idles no core for long.
-        size = 4 * plan.tiling.at_once
-        batches = [blocks[start : start + size] for start in range(0, len(blocks), size)]
-        staged_map(lambda batch: parallel_map(store, batch), batches)
-    else:
-        staged_map(store, blocks)
+    _over(store, blocks, plan.tiling)
+
+
+def _over(work: Callable[[Block], Value], blocks: Sequence[Block], tiling: Tiling) -> list[Value]:
+    def one(block: Block) -> Value:
+        value = work(block)
+        block.missing = None
+        return value
+
+    if not tiling.side_by_side:
+        return staged_map(one, blocks)
+    # A few tiles a core between progress reports, so that a slow tile idles no core for long.
+    size = 4 * tiling.at_once
+    batches = [blocks[start : start + size] for start in range(0, len(blocks), size)]
+    return list(chain(*staged_map(lambda batch: parallel_map(one, batch), batches)))
 
 
 def _cut(length: int, side: int, halo: int) -> list[slice]:

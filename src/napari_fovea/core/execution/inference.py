@@ -10,7 +10,7 @@ import onnxruntime
 from napari_fovea.core.errors import InputError
 from napari_fovea.core.execution.parallel import thread_count
 from napari_fovea.core.execution.progress import checkpoint
-from napari_fovea.core.image.pixels import Float32Array
+from napari_fovea.core.image.arrays import Float32Array
 
 # Named one by one, in order of preference: onnxruntime also has a provider that calls a cloud.
 LOCAL_PROVIDERS = {

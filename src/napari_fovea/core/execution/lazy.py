@@ -15,7 +15,7 @@ from napari_fovea.core.execution.driver import Plan
 from napari_fovea.core.execution.parallel import thread_count
 from napari_fovea.core.execution.progress import stage
 from napari_fovea.core.image import Image
-from napari_fovea.core.image.pixels import on_this_thread, with_axes
+from napari_fovea.core.image.arrays import on_this_thread, with_axes
 
 # A block spreads itself over the cores. dask would start one on each, and multiply the memory.
 _ALL_CORES = Semaphore(1)

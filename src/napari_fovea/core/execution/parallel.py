@@ -17,7 +17,7 @@ import numba
 from threadpoolctl import threadpool_limits
 
 from napari_fovea.core.execution.progress import checkpoint, stage
-from napari_fovea.core.image.pixels import on_this_thread
+from napari_fovea.core.image.arrays import on_this_thread
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -1,6 +1,7 @@
 """Images on one grid as the channels of one image."""
 
 from collections.abc import Sequence
+from dataclasses import fields
 from typing import Any
 
 import dask.array
@@ -9,6 +10,8 @@ from numpy.typing import NDArray
 
 from napari_fovea.core.errors import InputError
 from napari_fovea.core.image.image import Image
+from napari_fovea.core.image.metadata import Flags, Metadata, derived_flags
+from napari_fovea.core.image.padding import Padding
 
 
 def stack_channels(images: Sequence[Image]) -> Image:
@@ -28,9 +31,40 @@ def stack_channels(images: Sequence[Image]) -> Image:
     grid = planes[0].grid.reordered("C" + planes[0].axes)
     chunks = [1 if axis in "TZ" else -1 for axis in planes[0].axes]
     data = dask.array.stack([_lazy(plane, chunks) for plane in planes])
-    padding, *paddings = (image.padding and image.padding.as_plain() for image in images)
-    shared = first.padding if all(other == padding for other in paddings) else None
-    return Image.on(grid, data, first.name).changed(padding=shared)
+    details = _details([plane.details for plane in planes])
+    return Image.on(grid, data, first.name).changed(details=details, padding=_padding(planes))
+
+
+def _details(each: Sequence[Metadata]) -> Metadata:
+    """What all channels share, with each one's name, colour and flags."""
+    known: dict[str, Any] = {"flags": derived_flags(_by_channel, *(one.flags for one in each))}
+    for name in {field.name for field in fields(Metadata)} - {"flags"}:
+        values = [getattr(one, name) for one in each]
+        if name.startswith("channel_"):
+            known[name] = tuple(own[0] if own else "" for own in values) if any(values) else ()
+        elif len(set(values)) == 1:
+            known[name] = values[0]
+    return Metadata(**known)
+
+
+def _by_channel(*each: Flags) -> Flags:
+    return {(at[0], place): why for place, flags in enumerate(each) for at, why in flags.items()}
+
+
+def _padding(planes: Sequence[Image]) -> Padding | None:
+    paddings = [plane.padding for plane in planes if plane.padding]
+    if not paddings:
+        return None
+    first = paddings[0]
+    if any(padding.fill != first.fill for padding in paddings):
+        raise InputError("These images fill their borders with different values: move them alike.")
+    if len(paddings) == len(planes) and all(
+        np.array_equal(padding.faces, first.faces) and padding.covered is first.covered
+        for padding in paddings
+    ):
+        return first
+    outlines = [(plane.padding or Padding(0)).inside(plane.grid) for plane in planes]
+    return Padding(first.fill, covered=dask.array.concatenate(outlines, axis=1))
 
 
 def _lazy(image: Image, chunks: list[int]) -> Any:

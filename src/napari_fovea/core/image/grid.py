@@ -9,10 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_fovea.core.errors import InputError
-
-AXIS_LETTERS = "TCZYXS"
-COLOUR_SAMPLES = (3, 4)
-PIXEL = "pixel"
+from napari_fovea.core.image.axes import check_axes
+from napari_fovea.core.image.units import PIXEL, checked_unit, symbol
 
 Index = Mapping[str, int | slice]
 
@@ -34,6 +32,7 @@ class Grid:
         count = len(self.axes)
         if len(self.units) != count:
             raise InputError(f"Axes {self.axes} need {count} units, not {len(self.units)}.")
+        object.__setattr__(self, "units", tuple(map(checked_unit, self.units)))
         if self.affine.shape != (count + 1, count + 1):
             raise InputError(f"Axes {self.axes} need a {count + 1} x {count + 1} affine.")
         if not np.isfinite(self.affine).all() or np.linalg.det(self.affine) == 0:
@@ -41,7 +40,8 @@ class Grid:
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> Self:
-        shape, units = tuple(map(int, plain["shape"])), tuple(map(str, plain["units"]))
+        shape = tuple(map(int, plain["shape"]))
+        units = tuple(PIXEL if symbol(unit) == PIXEL else str(unit) for unit in plain["units"])
         return cls(shape, plain["axes"], np.array(plain["affine"], np.float64), units)
 
     def as_plain(self) -> dict[str, Any]:
@@ -66,6 +66,23 @@ class Grid:
     @property
     def is_colour(self) -> bool:
         return self.size("S") > 1
+
+    @property
+    def length_unit(self) -> str:
+        """The one unit in which to measure along any direction: that of X."""
+        return self.units[self.axes.index("X")]
+
+    @property
+    def is_calibrated(self) -> bool:
+        """Whether anyone has given a pixel size, with or without a unit."""
+        sizes = self.reordered(self.space).spacing
+        return self.length_unit != PIXEL or any(abs(size - 1) > 1e-9 for size in sizes)
+
+    def unsized(self, space: str) -> str:
+        """The axes of `space` with no known size, if others have one. No length crosses them."""
+        units = self.reordered(space).units
+        unsized = "".join(axis for axis, unit in zip(space, units, strict=True) if unit == PIXEL)
+        return "" if unsized == space else unsized
 
     def size(self, axis: str) -> int:
         """The length of `axis`: 1 where there is no such axis."""
@@ -124,31 +141,3 @@ class Grid:
             affine[np.ix_(new[:-1], new[:-1])] = np.linalg.cholesky(steps.T @ steps).T
         units = dict(zip(self.axes, self.units, strict=True))
         return Grid(tuple(shape), axes, affine, tuple(units.get(axis, PIXEL) for axis in axes))
-
-
-def check_axes(axes: str, shape: tuple[int, ...]) -> None:
-    """Refuse `axes` unless it names each axis of `shape` once."""
-    if len(axes) != len(shape):
-        raise InputError(f"Axes {axes!r} do not fit shape {shape}: give {len(shape)} letters.")
-    if not {"Y", "X"} <= set(axes) <= set(AXIS_LETTERS) or len(set(axes)) != len(axes):
-        raise InputError(f"Axes {axes!r} must hold Y and X, and each of T, C, Z, S at most once.")
-    if "S" in axes and (samples := shape[axes.index("S")]) not in (1, *COLOUR_SAMPLES):
-        raise InputError(f"Colour (S) has 3 or 4 samples, not {samples}: use C for channels.")
-
-
-def guess_axes(shape: tuple[int, ...], stack: str = "Z") -> str:
-    """The axes of a plain array, whose third long axis is colour or else `stack`."""
-    long = [place for place, length in enumerate(shape) if length != 1]
-    if len(shape) < 2:
-        raise InputError(f"An image has at least two axes, but this has shape {shape}.")
-    if len(long) > 3 or len(shape) > len(AXIS_LETTERS):
-        raise InputError(f"The axes of shape {shape} are unclear: name them, as in axes='TZYX'.")
-    if len(long) < 2:
-        long, names = [len(shape) - 2, len(shape) - 1], "YX"
-    elif len(long) == 2:
-        names = "YX"
-    else:
-        names = "YXS" if shape[long[-1]] in COLOUR_SAMPLES else stack + "YX"
-    named = dict(zip(long, names, strict=True))
-    spare = (axis for axis in dict.fromkeys(stack + "ZCTS") if axis not in names)
-    return "".join(named.get(place) or next(spare) for place in range(len(shape)))

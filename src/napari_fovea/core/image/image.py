@@ -1,48 +1,21 @@
 """Pixels with named axes and a place in the world, and the gate that inputs pass."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Protocol, Self
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from napari_fovea.core.errors import InputError
-from napari_fovea.core.image.grid import PIXEL, Grid, Index, check_axes, guess_axes
+from napari_fovea.core.image.arrays import Array, sliceable, with_axes
+from napari_fovea.core.image.axes import array_axes, check_axes
+from napari_fovea.core.image.grid import Grid, Index
+from napari_fovea.core.image.metadata import NO_METADATA, Flags, Metadata
 from napari_fovea.core.image.padding import Padding
+from napari_fovea.core.image.units import PIXEL
 
 SMALLEST_SIDE = 16
-
-
-class Array(Protocol):
-    """A NumPy, dask or zarr array."""
-
-    @property
-    def shape(self) -> tuple[int, ...]: ...
-
-    @property
-    def dtype(self) -> np.dtype[Any]: ...
-
-    def __getitem__(self, key: Any, /) -> Any: ...
-
-
-@dataclass(frozen=True)
-class Details:
-    """What a file says about its pixels, beside where they lie.
-
-    `channel_names` has one name an index of C, or is empty. `inverted` images show their lowest
-    value as white. `is_labels` marks values that number objects. `guessed_axes` holds the axis
-    letters that the file did not state.
-    """
-
-    channel_names: tuple[str, ...] = ()
-    intensity_unit: str = ""
-    inverted: bool = False
-    is_labels: bool = False
-    guessed_axes: str = ""
-
-
-NO_DETAILS = Details()
 
 
 class Image:
@@ -66,12 +39,15 @@ class Image:
     modality
         The DICOM code of the scanner, such as "CT" or "PT", if known.
     details
-        Channel names, the intensity unit, and what else a file says about its pixels.
+        Channel names, the intensity unit, flags, and what else is known of its pixels.
     levels
         Ever coarser copies of `data` with the same axes, where a file holds a pyramid.
     padding
-        Where a registered image holds only its fill value. Fusion and registration leave that out.
+        Where it holds no data, such as a moved image's border. Like NaN, every operation leaves
+        that out.
     """
+
+    PART_KIND = "image"
 
     def __init__(
         self,
@@ -83,15 +59,15 @@ class Image:
         units: str | Sequence[str] = PIXEL,
         name: str = "",
         modality: str = "",
-        details: Details = NO_DETAILS,
+        details: Metadata = NO_METADATA,
         levels: Sequence[Array] = (),
         padding: Padding | None = None,
     ) -> None:
         self.data = _as_array(data)
-        self.name, self.modality = name, modality
-        self.details, self.levels, self.padding = details, tuple(levels), padding
+        self.name, self.levels, self.padding = name, tuple(levels), padding
+        self.details = replace(details, modality=modality) if modality else details
         shape = tuple(self.data.shape)
-        axes = guess_axes(shape) if axes is None else axes.upper()
+        axes = array_axes(shape) if axes is None else axes.upper()
         check_axes(axes, shape)
         if isinstance(units, str):
             units = [units if axis in "ZYX" else PIXEL for axis in axes]
@@ -113,12 +89,12 @@ class Image:
         kept: dict[str, Any] = {
             "data": self.data,
             "name": self.name,
-            "modality": self.modality,
             "details": self.details,
         }
         if "data" not in changes:
             kept["levels"] = self.levels
-            kept["padding"] = self.padding and self.padding.renamed(self.axes, grid.axes)
+            kept["details"] = self.details.renamed(self.grid, grid)
+            kept["padding"] = self.padding and self.padding.renamed(self.grid, grid.axes)
         return Image(axes=grid.axes, affine=grid.affine, units=grid.units, **(kept | changes))
 
     @property
@@ -139,29 +115,47 @@ class Image:
 
     @property
     def affine(self) -> NDArray[np.float64]:
-        return self.grid.affine
+        return self.grid.affine.copy()
 
     @property
     def units(self) -> tuple[str, ...]:
         return self.grid.units
 
+    @property
+    def modality(self) -> str:
+        return self.details.modality
+
+    @property
+    def flags(self) -> Flags:
+        """Why each doubtful frame is so, by (time point, channel). This reads a lazy image."""
+        return self.details.flags
+
+    @property
+    def is_labels(self) -> bool:
+        return self.details.is_labels or self.dtype.kind == "b"
+
+    @property
+    def may_have_gaps(self) -> bool:
+        return self.padding is not None or self.dtype.kind == "f"
+
     def select(self, index: Index) -> "Image":
         """A part, by axis letter, as in `{"C": 0, "Y": slice(10, 20)}`. Loads no pixels."""
-        data = self.data
-        if not isinstance(data, np.ndarray):
-            import dask.array  # Slow to import, and NumPy arrays do not need it.
-
-            data = dask.array.asarray(data)
-        grid, names = self.grid.select(index), self.details.channel_names
-        chosen = names[index.get("C", slice(None))] if names and "C" in self.axes else names
-        details = replace(
-            self.details,
-            channel_names=(chosen,) if isinstance(chosen, str) else chosen,
-            guessed_axes="".join(axis for axis in self.details.guessed_axes if axis in grid.axes),
+        return self.changed(
+            grid=self.grid.select(index),
+            data=sliceable(self.data)[self.grid.key(index)],
+            details=self.details.select(self.grid, index),
+            padding=self.padding and self.padding.select(self.grid, index),
         )
-        padding = self.padding and self.padding.select(self.grid, index)
-        pixels = data[self.grid.key(index)]
-        return self.changed(grid=grid, data=pixels, details=details, padding=padding)
+
+    def arranged(self, axes: str) -> "Image":
+        """With exactly these `axes`, in that order. Those that it loses must have length one."""
+        if axes == self.axes:
+            return self
+        data, *levels = (
+            with_axes(sliceable(level), self.axes, axes) for level in (self.data, *self.levels)
+        )
+        grid = self.grid.reordered(axes)
+        return self.changed(grid=grid, data=data, levels=levels, padding=self.padding)
 
     def channels(self) -> list["Image"]:
         """One image for each index of C."""
@@ -187,7 +181,7 @@ def as_image(
     """
     if not isinstance(value, Image):
         data = _as_array(value)
-        value = Image(data, guess_axes(tuple(data.shape), stack))
+        value = Image(data, array_axes(tuple(data.shape), stack))
     image = value.changed(name=value.name or role)
     if image.dtype.kind not in "buif":
         raise InputError(

@@ -1,26 +1,19 @@
 """Between stored pixels and the float32 that kernels work in: scale, missing data, the cast."""
 
-from collections.abc import Callable, Sequence
-from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 from scipy import ndimage as ndi
 
+from napari_fovea.core.image.arrays import Float32Array, Mask, computed, with_axes
 from napari_fovea.core.image.grid import Index
 from napari_fovea.core.image.image import Image
 
-Float32Array = NDArray[np.float32]
-Mask = NDArray[np.bool_]
 OutputType = Literal["input", "float32"]
-Stored = TypeVar("Stored")
-Loader = Callable[[Image, Index, str], NDArray[Any]]
 
 LUMA_WEIGHTS = np.array([0.299, 0.587, 0.114], np.float32)
-# Set inside a dask or pool task, which could wait for ever if it handed work to a scheduler.
-on_this_thread = ContextVar("on_this_thread", default=False)
 
 
 @dataclass(frozen=True)
@@ -49,25 +42,25 @@ class Scale:
 UNSCALED = Scale()
 
 
-def load(image: Image, index: Index, axes: str) -> NDArray[Any]:
-    """The stored pixels at `index`, with exactly these `axes`. Other axes must be down to one."""
+def load_stored(image: Image, index: Index, axes: str) -> NDArray[Any]:
+    """`load`, but with padding left as its fill value: only for copying pixels as they are."""
     key = image.grid.key(index)
-    pixels = image.data[key]
-    if on_this_thread.get() and hasattr(pixels, "compute"):
-        pixels = pixels.compute(scheduler="synchronous")
     present = [axis for axis, part in zip(image.axes, key, strict=True) if isinstance(part, slice)]
-    return with_axes(np.asarray(pixels), present, axes)
+    return with_axes(computed(image.data[key]), present, axes)
 
 
-def load_covered(image: Image, index: Index, axes: str) -> NDArray[Any]:
-    """`load`, but as floats with NaN for the image's padding, if this part has any."""
-    stored = load(image, index, axes)
+def load(image: Image, index: Index, axes: str) -> NDArray[Any]:
+    """The pixels at `index`, with exactly these `axes`. Other axes must be down to one.
+
+    They have their stored type, or are floats with NaN where this part has padding.
+    """
+    stored = load_stored(image, index, axes)
     padded = padding_in(image, index, stored, axes)
     return stored if padded is None else with_gaps(stored, padded)
 
 
 def padding_in(image: Image, index: Index, stored: NDArray[Any], axes: str) -> Mask | None:
-    """Where what `load` gave for `index` is padding, if it is anywhere."""
+    """Where what `load_stored` gave for `index` is padding, if it is anywhere."""
     padding = image.padding and image.padding.select(image.grid, index)
     return padded if padding and (padded := padding.within(stored, axes)).any() else None
 
@@ -76,24 +69,12 @@ def with_gaps(stored: NDArray[Any], gaps: Mask) -> NDArray[Any]:
     return np.where(gaps, np.result_type(stored.dtype, np.float32).type(np.nan), stored)
 
 
-def with_axes(pixels: Stored, present: Sequence[str], axes: Sequence[str]) -> Stored:
-    """NumPy or dask `pixels` with exactly these `axes`. Those that go must have length one."""
-    array: Any = pixels
-    kept = [axis for axis in present if axis in axes]
-    array = array.squeeze(tuple(place for place, axis in enumerate(present) if axis not in axes))
-    array = array.transpose([kept.index(axis) for axis in axes if axis in kept])
-    arranged: Stored = array[tuple(slice(None) if axis in kept else None for axis in axes)]
-    return arranged
-
-
-def read(
-    image: Image, index: Index, space: str = "YX", scale: Scale = UNSCALED, loader: Loader = load
-) -> Float32Array:
+def read(image: Image, index: Index, space: str = "YX", scale: Scale = UNSCALED) -> Float32Array:
     """One frame, or part of it, as (1 or 3 samples, *space), with NaN where data is missing.
 
     Alpha is left out. Infinity counts as missing.
     """
-    values = scale.normalise(loader(image, {**index, "S": slice(3)}, "S" + space))
+    values = scale.normalise(load(image, {**index, "S": slice(3)}, "S" + space))
     if image.dtype.kind == "f":
         values[np.isinf(values)] = np.nan
     return values
@@ -123,7 +104,7 @@ def output_dtype(choice: OutputType, stored: DTypeLike) -> np.dtype[Any]:
     return np.dtype(np.float32 if choice == "float32" else stored).newbyteorder("=")
 
 
-def cast(values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+def to_dtype(values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     """`values` rounded and clipped to `dtype`, never wrapped. Whole numbers store NaN as 0."""
     if values.dtype == dtype or values.dtype.kind == "b":
         return values.astype(dtype, copy=False)
@@ -138,3 +119,8 @@ def cast(values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     whole = np.rint(values, dtype=np.result_type(values, dtype, np.float32))
     whole[np.isnan(whole)] = 0
     return np.asarray(np.clip(whole, limits.min, highest, out=whole), dtype)
+
+
+def covered_in(image: Image, index: Index, space: str) -> Mask:
+    """Where one frame, or part of it, holds data."""
+    return np.asarray(np.isfinite(load(image, {**index, "S": slice(3)}, "S" + space)).all(axis=0))

@@ -8,7 +8,7 @@ from napari_fovea.core.errors import NoDataError
 from napari_fovea.core.execution.progress import checkpoint
 from napari_fovea.core.image.grid import Grid, Index
 from napari_fovea.core.image.image import Image
-from napari_fovea.core.image.pixels import Loader, Scale, load
+from napari_fovea.core.image.pixels import Scale, load
 
 SAMPLE_PIXELS = 1 << 22
 WINDOW_SIDE = 256
@@ -48,12 +48,12 @@ def sample_windows(grid: Grid, pixels: int = SAMPLE_PIXELS) -> list[Index]:
     ]
 
 
-def value_range(image: Image, loader: Loader = load) -> tuple[float, float]:
+def value_range(image: Image) -> tuple[float, float]:
     """The lowest and highest finite values of a sample. Unsampled pixels may lie beyond them."""
     low, high = np.inf, -np.inf
     for window in sample_windows(image.grid):
         checkpoint()
-        values = loader(image, {**window, "S": slice(3)}, "YXS")
+        values = load(image, {**window, "S": slice(3)}, "YXS")
         if values.dtype.kind == "f":
             values = values[np.isfinite(values)]
         if values.size:

@@ -1,14 +1,15 @@
 """Separable filters on float32 arrays of any dimension, with mirrored edges."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from math import prod
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from napari_fovea.core.execution.parallel import kernel, over_rows
-from napari_fovea.core.image.pixels import Float32Array
+from napari_fovea.core.image.arrays import Float32Array, Mask
 
 GAUSSIAN_REACH = 3.0
 
@@ -40,6 +41,24 @@ def gaussian(values: Float32Array, sigma: float | Sequence[float]) -> Float32Arr
         if radius := gaussian_radius(width):
             values = correlate(values, _gaussian_taps(float(width), radius), axis)
     return values
+
+
+def masked_gaussian(
+    values: Float32Array,
+    known: Mask,
+    sigma: Any,
+    blur: Callable[[Float32Array, Any], Float32Array] = gaussian,
+    least: float = 0.0,
+) -> Float32Array:
+    """The blur of the `known` values alone. NaN where they have under `least` of the weight."""
+    if known.all():
+        return blur(values, sigma)
+    weight = blur(known.astype(np.float32), sigma)
+    total = blur(np.where(known, values, np.float32(0)), sigma)
+    mean = np.asarray(total / np.maximum(weight, np.float32(1e-6)), np.float32)
+    if least:
+        mean[weight < least] = np.nan
+    return mean
 
 
 @lru_cache(maxsize=64)

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from napari_fovea.core.execution.parallel import kernel, over_rows
-from napari_fovea.core.image.pixels import Float32Array
+from napari_fovea.core.image.arrays import Float32Array
 from napari_fovea.core.numerics.transforms import Affine, Float64Array
 
 Interpolation = Literal["nearest", "linear", "cubic"]

@@ -1,27 +1,29 @@
 """An image brought onto another grid, through world coordinates and an optional transform."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from napari_fovea.core.errors import InputError
 from napari_fovea.core.execution import driver
 from napari_fovea.core.execution.driver import Block, Output, Plan, Tiling
+from napari_fovea.core.execution.executors import deliver
 from napari_fovea.core.image import Image
+from napari_fovea.core.image.arrays import Float32Array, Mask
 from napari_fovea.core.image.grid import Grid
 from napari_fovea.core.image.padding import Padding
 from napari_fovea.core.image.pixels import (
-    Float32Array,
     Scale,
-    cast,
     fill_missing,
-    load,
+    load_stored,
     padding_in,
+    to_dtype,
     with_gaps,
 )
-from napari_fovea.core.image.units import length_unit
 from napari_fovea.core.numerics.filters import gaussian, gaussian_radius
 from napari_fovea.core.numerics.interpolation import Interpolation, warp
 from napari_fovea.core.numerics.transforms import (
@@ -55,7 +57,7 @@ def resample(
     """`image` on the spatial pixels of `grid`. It keeps its own time, channel and colour axes.
 
     `transform` takes a place in `grid` to the place in `image` that belongs there, both in
-    `length_unit(grid)`. Volumes go plane by plane unless it, or without it both grids, are 3D.
+    `grid.length_unit`. Volumes go plane by plane unless it, or without it both grids, are 3D.
     What `image` does not cover, its padding included, becomes `fill`. Whole-pixel moves and
     "nearest" copy values exactly. A sequence of transforms has one for each time point.
     """
@@ -79,23 +81,42 @@ def resampling_plan(
     space = "ZYX"[-transforms[0].ndim :]
     target = _placed(image.grid, grid, space)
     stored = np.dtype(image.dtype if dtype is None else dtype).newbyteorder("=")
-    unit = length_unit(grid)
+    unit = grid.length_unit
     to_world = pixel_to_world(grid, space, unit)
     to_source = pixel_to_world(image.grid, space, unit).inverse()
-    blank = cast(np.array([fill], np.float64), stored)
+    if np.isnan(fill) and stored.kind != "f":
+        raise InputError(f"{stored} cannot hold NaN: set the output type to float32.")
+    blank = to_dtype(np.array([fill], np.float64), stored)
     lookups = [_Lookup(image, to_world, one, to_source, interpolation, blank) for one in transforms]
     sides = np.maximum(TILE_SIDES[space] / lookups[0].affine.steps.clip(1), 8)
     tiling = Tiling(space, tuple(sides.astype(int).tolist()), (0,) * len(space))
-    output = _EverySample(stored, image.grid.is_colour, count=image.grid.size("S"))
-    return Plan(target, [lookups], _look_up, tiling, [output])
+    output = _EverySample(
+        stored,
+        image.grid.is_colour,
+        count=image.grid.size("S"),
+        blank=blank[0],
+        quantity="labels" if image.is_labels else "intensity",
+    )
+    # Zero is a mask's background too, so only an exact outline tells the two apart.
+    is_exact = image.is_labels or (image.padding and image.padding.covered is not None)
+    covered = partial(_covered, lookups) if is_exact else None
+    return Plan(target, [lookups], _look_up, tiling, [output], covered)
 
 
-def padding_left_by(plan: Plan[list["_Lookup"]]) -> Padding | None:
+def deliver_resampled(plan: Plan[list["_Lookup"]]) -> Image:
+    """The result of a `resampling_plan`, with its source's metadata and what it leaves empty."""
+    source = plan.estimates[0][0].image
+    (result,) = deliver(plan, [source])
+    is_marked = plan.covered or np.isnan(plan.outputs[0].fill)
+    padding = result.padding if is_marked else _borders(plan)
+    return source.changed(grid=result.grid, data=result.data, levels=result.levels, padding=padding)
+
+
+def _borders(plan: Plan[list["_Lookup"]]) -> Padding | None:
     """Where the result of a `resampling_plan` holds only the fill value, if anywhere."""
     (lookups,) = plan.estimates
     source = lookups[0].image
-    own = source.padding and source.padding.select(source.grid, {})
-    inherited = own.faces if own else np.empty((1, 0, 4))
+    inherited = (source.padding or Padding(0)).faces
     faces = np.array(
         [
             lookups[time % len(lookups)].faces(inherited[time % len(inherited)])
@@ -112,6 +133,11 @@ class _EverySample(Output):
     """An output whose alpha moves with its colours."""
 
     count: int = 1
+    blank: float = 0.0
+
+    @property
+    def fill(self) -> float:
+        return float(self.blank)
 
     @property
     def samples(self) -> int:
@@ -143,7 +169,7 @@ class _Lookup:
         if any(part.start >= part.stop for part in window.values()):
             return [np.broadcast_to(self.fill, (self.image.grid.size("S"), *block.shape))]
         index = block.index(self.image, window)
-        stored = load(self.image, index, "S" + space)
+        stored = load_stored(self.image, index, "S" + space)
         padded = padding_in(self.image, index, stored, "S" + space)
         linear = Affine.translation([-part.start for part in window.values()]) @ linear
         whole = offsets is None and not blur.any() and _is_whole(linear, block.shape)
@@ -158,7 +184,7 @@ class _Lookup:
             outside |= (
                 warp(padded[0].astype(np.float32), linear, block.shape, "nearest", offsets) > 0
             )
-        return [np.where(outside, self.fill, cast(pixels, self.fill.dtype))]
+        return [np.where(outside, self.fill, to_dtype(pixels, self.fill.dtype))]
 
     def faces(self, inherited: Float64Array) -> Float64Array:
         """The source's outline and the `inherited` faces of its padding, in result indices."""
@@ -205,6 +231,12 @@ class _Lookup:
 
 def _look_up(lookups: list[_Lookup], block: Block) -> list[NDArray[Any]]:
     return lookups[block.position["T"] if len(lookups) > 1 else 0].apply(block)
+
+
+def _covered(lookups: list[_Lookup], block: Block) -> Mask:
+    lookup = lookups[block.position["T"] if len(lookups) > 1 else 0]
+    probe = replace(lookup, interpolation="nearest", fill=np.array([np.nan], np.float32))
+    return np.asarray(np.isfinite(probe.apply(block)[0]).all(axis=0))
 
 
 def _antialiasing(to_source: Affine) -> Float64Array:

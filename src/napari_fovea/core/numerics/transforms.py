@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage as ndi
 
 from napari_fovea.core.execution.progress import checkpoint
+from napari_fovea.core.image.arrays import Float32Array
 from napari_fovea.core.image.grid import Grid
-from napari_fovea.core.image.pixels import Float32Array
 from napari_fovea.core.image.units import conversion
 
 Float64Array = NDArray[np.float64]

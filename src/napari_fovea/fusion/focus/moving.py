@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_fovea.core.execution.parallel import kernel, over_rows
-from napari_fovea.core.image.pixels import Float32Array
+from napari_fovea.core.image.arrays import Float32Array
 from napari_fovea.core.numerics.interpolation import cubic_weights
 from napari_fovea.core.numerics.transforms import Affine, Float64Array
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from napari_fovea.core.execution.parallel import kernel, over_rows
-from napari_fovea.core.image.pixels import Float32Array
+from napari_fovea.core.image.arrays import Float32Array
 
 QUARTER = np.float32(0.25)
 

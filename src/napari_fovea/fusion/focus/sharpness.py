@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from napari_fovea.core.execution.parallel import kernel, over_rows
-from napari_fovea.core.image.pixels import Float32Array
+from napari_fovea.core.image.arrays import Float32Array
 from napari_fovea.core.numerics.filters import gaussian
 from napari_fovea.fusion.focus.pyramid import add_doubled, halved
 

@@ -8,8 +8,9 @@ from operator import itemgetter
 import numpy as np
 
 from napari_fovea.core.execution.parallel import kernel, streamed_map
+from napari_fovea.core.image.arrays import Float32Array
 from napari_fovea.core.image.grid import Grid, Index
-from napari_fovea.core.image.pixels import Float32Array, Scale, fill_missing, luma
+from napari_fovea.core.image.pixels import Scale, fill_missing, luma
 from napari_fovea.core.image.sampling import spread
 from napari_fovea.core.numerics.filters import gaussian
 from napari_fovea.core.numerics.interpolation import warp

@@ -17,15 +17,9 @@ from numpy.typing import NDArray
 from napari_fovea.core.execution.driver import Block, Tiling
 from napari_fovea.core.execution.parallel import kernel, over_rows, parallel_map, streamed_map
 from napari_fovea.core.execution.progress import stage
+from napari_fovea.core.image.arrays import Float32Array
 from napari_fovea.core.image.grid import Grid, Index
-from napari_fovea.core.image.pixels import (
-    LUMA_WEIGHTS,
-    UNSCALED,
-    Float32Array,
-    Scale,
-    load,
-    load_covered,
-)
+from napari_fovea.core.image.pixels import LUMA_WEIGHTS, UNSCALED, Scale, load
 from napari_fovea.core.image.sampling import sample_windows, spread, value_range
 from napari_fovea.core.numerics.interpolation import warp
 from napari_fovea.core.numerics.transforms import Affine, corners
@@ -71,7 +65,7 @@ class Slices:
     def estimate(cls, sources: Sources, keeps_units: bool) -> "Slices":
         if keeps_units:
             return cls(sources, [shared_scale(sources.as_given)] * len(sources), keeps_units)
-        scales = [Scale.between(*value_range(image, load_covered)) for image in sources.images]
+        scales = [Scale.between(*value_range(image)) for image in sources.images]
         return cls(sources, scales, keeps_units)
 
     def load(self, place: int, index: Index) -> NDArray[Any]:

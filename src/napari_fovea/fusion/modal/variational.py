@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from napari_fovea.core.execution.driver import Tiling
 from napari_fovea.core.execution.parallel import kernel
 from napari_fovea.core.execution.progress import checkpoint
-from napari_fovea.core.image.pixels import Float32Array
+from napari_fovea.core.image.arrays import Float32Array
 from napari_fovea.core.numerics.filters import correlate, gaussian
 
 DataTerm = Literal["max-intensity", "mean"]

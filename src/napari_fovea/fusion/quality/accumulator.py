@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from napari_fovea.core.errors import InputError
 from napari_fovea.core.execution.driver import Block
 from napari_fovea.core.execution.memory import require_memory
+from napari_fovea.core.image.arrays import Float32Array, Mask
 from napari_fovea.core.image.grid import Grid
-from napari_fovea.core.image.pixels import Float32Array, Mask
 from napari_fovea.fusion.quality import metrics
 from napari_fovea.fusion.quality.descriptions import SURVIVAL_OF
 from napari_fovea.fusion.quality.metrics import LEVELS, Edges

@@ -9,7 +9,8 @@ from scipy import ndimage as ndi
 
 from napari_fovea.core.execution.driver import Block, Tiling
 from napari_fovea.core.image import Image, ImageLike, as_image
-from napari_fovea.core.image.pixels import UNSCALED, Float32Array, Mask, Scale, luma
+from napari_fovea.core.image.arrays import Float32Array, Mask
+from napari_fovea.core.image.pixels import UNSCALED, Scale, luma
 from napari_fovea.core.image.sampling import value_range
 from napari_fovea.fusion.blending import Pictures, can_keep_units
 from napari_fovea.fusion.colour import Colormap, colour_tables

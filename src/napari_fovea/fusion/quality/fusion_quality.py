@@ -5,11 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_fovea.core.execution.driver import Block, Output, Plan
+from napari_fovea.core.execution.driver import Block, Output, Plan, map_blocks
 from napari_fovea.core.execution.executors import deliver
-from napari_fovea.core.execution.progress import stage, staged_map
+from napari_fovea.core.execution.progress import stage
 from napari_fovea.core.image import Image, ImageLike
 from napari_fovea.core.parameters import operation
+from napari_fovea.core.report import IMAGES, Report
 from napari_fovea.fusion.colour import Colormap
 from napari_fovea.fusion.quality.accumulator import Tally
 from napari_fovea.fusion.quality.comparison import Comparison
@@ -20,6 +21,20 @@ from napari_fovea.fusion.scales import Limits
 FULL_EDGE = 4 * 255
 
 
+class FusionQuality(dict[str, float]):
+    """Each measure by name."""
+
+    TABLES = (IMAGES,)
+
+    def report(self) -> Report:
+        import pandas as pd  # Slow to import.
+
+        return Report(
+            ", ".join(f"{name} {value:.4g}" for name, value in self.items()),
+            tables={IMAGES: pd.DataFrame([self])},
+        )
+
+
 @operation
 def fusion_quality(
     fused: ImageLike,
@@ -27,7 +42,7 @@ def fusion_quality(
     *,
     limits: Limits | None = None,
     colormaps: Sequence[Colormap | None] | None = None,
-) -> dict[str, float]:
+) -> FusionQuality:
     """Measure how much of its sources a fusion holds. `fusion.measures` explains each figure.
 
     Parameters
@@ -48,11 +63,10 @@ def fusion_quality(
 
     def count(block: Block) -> None:
         tally.add(block, *comparison.read(block))
-        block.missing = None
 
     with stage(0.05, 1):
-        staged_map(count, plan.blocks())
-    return tally.report()
+        map_blocks(count, plan.grid, plan.tiling)
+    return FusionQuality(tally.report())
 
 
 @operation

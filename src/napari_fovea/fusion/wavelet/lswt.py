@@ -10,7 +10,7 @@ import numpy as np
 
 from napari_fovea.core.execution.parallel import kernel
 from napari_fovea.core.execution.progress import checkpoint
-from napari_fovea.core.image.pixels import Float32Array
+from napari_fovea.core.image.arrays import Float32Array
 from napari_fovea.core.numerics.filters import mirrored
 
 PREDICT = np.float32(1 / 2)

@@ -13,7 +13,8 @@ import pywt
 from napari_fovea.core.execution.driver import Tiling
 from napari_fovea.core.execution.parallel import kernel
 from napari_fovea.core.execution.progress import checkpoint
-from napari_fovea.core.image.pixels import Float32Array, Mask, fill_missing
+from napari_fovea.core.image.arrays import Float32Array, Mask
+from napari_fovea.core.image.pixels import fill_missing
 from napari_fovea.fusion.gaps import with_stand_ins
 from napari_fovea.fusion.wavelet import lswt, pcnn
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import fft
 from scipy import ndimage as ndi
 
-from napari_fovea.core.image.pixels import Float32Array
+from napari_fovea.core.image.arrays import Float32Array
 from napari_fovea.core.numerics.interpolation import warp
 from napari_fovea.core.numerics.transforms import Affine
 from napari_fovea.registration.similarity.frames import Pair, Pyramid

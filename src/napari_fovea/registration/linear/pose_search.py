@@ -10,7 +10,7 @@ from scipy import fft
 from scipy.spatial.transform import Rotation
 
 from napari_fovea.core.execution.parallel import parallel_map
-from napari_fovea.core.image.pixels import Float32Array
+from napari_fovea.core.image.arrays import Float32Array
 from napari_fovea.core.numerics.interpolation import warp
 from napari_fovea.core.numerics.transforms import Affine, Float64Array, rotation
 from napari_fovea.registration.linear.models import distance

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from napari_fovea.core.execution.progress import stage
-from napari_fovea.core.image.pixels import Float32Array
+from napari_fovea.core.image.arrays import Float32Array
 from napari_fovea.core.numerics.transforms import Affine, Float64Array
 from napari_fovea.registration.linear.models import LinearModel, distance, generators, moved
 from napari_fovea.registration.similarity.correlation import (

@@ -8,7 +8,7 @@ from math import sqrt
 import numpy as np
 from scipy import fft
 
-from napari_fovea.core.image.pixels import Float32Array
+from napari_fovea.core.image.arrays import Float32Array
 from napari_fovea.core.numerics.filters import gaussian
 from napari_fovea.core.numerics.transforms import Affine
 from napari_fovea.registration.linear.models import distance

@@ -2,19 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import numpy as np
 from annotated_types import Interval
 
 from napari_fovea.core.errors import InputError
+from napari_fovea.core.examples import phantom
 from napari_fovea.core.execution.progress import stage
 from napari_fovea.core.image import Image, ImageLike, as_image
 from napari_fovea.core.image.grid import Grid
 from napari_fovea.core.image.sampling import unit_scale
-from napari_fovea.core.image.units import length_unit
 from napari_fovea.core.numerics.transforms import Affine, corners, pixel_to_world
 from napari_fovea.core.parameters import Display, operation
+from napari_fovea.core.report import Report
 from napari_fovea.registration.alignment import prepared
 from napari_fovea.registration.linear.final_refinement import on_whole_pixels
 from napari_fovea.registration.motion.tracking import filled_in, track
@@ -37,6 +38,7 @@ DriftModel = Literal["translation", "rigid"]
 Canvas = Literal["keep", "crop", "grow"]
 
 WORKING_PIXELS = 1 << 21
+MOST_FRAMES_NAMED = 8
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,8 @@ class Stabilized:
     `lost` lists the frames that showed nothing to go by. They lie on the path between their
     neighbours, and their `scores` are NaN.
     """
+
+    TABLES = ("drift",)
 
     image: Image
     transforms: Drift
@@ -74,6 +78,22 @@ class Stabilized:
                 "located": np.isin(frames, self.lost, invert=True),
             }
         )
+
+    def report(self) -> Report:
+        first, table = self.transforms[0], self.table
+        distance = (table[list(first.space.lower())] ** 2).sum(axis=1).max() ** 0.5
+        summary = f"The specimen drifted by up to {distance:.3g} {first.unit}"
+        summary += f" and {turn:.2f}°." if (turn := table["angle"].abs().max()) else "."
+        if not self.reliable:
+            refusal = (
+                f"{len(self.lost)} of {len(table)} frames match no other, so the drift is not "
+                "known: check the axes, or choose another channel."
+            )
+            return Report(tables={"drift": table}, refusal=refusal)
+        named = ", ".join(map(str, self.lost[:MOST_FRAMES_NAMED]))
+        named += ", …" * (len(self.lost) > MOST_FRAMES_NAMED)
+        lost = f"Frames with nothing to go by were placed between their neighbours: {named}."
+        return Report(summary, tables={"drift": table}, warning=lost if self.lost else "")
 
 
 @operation
@@ -114,7 +134,7 @@ def stabilize(
             f"'{movie.name}' has no time axis: name its axes, as in TYX, or choose a movie."
         )
     require_room_to_apply(movie, movie.grid, output_type)
-    space, unit, scale = movie.grid.space, length_unit(movie.grid), unit_scale(movie)
+    space, unit, scale = movie.grid.space, movie.grid.length_unit, unit_scale(movie)
     factors = shrink_factors(movie.grid, space, unit, WORKING_PIXELS)
 
     def read(time: int) -> Pyramid:
@@ -139,7 +159,7 @@ def _canvas(grid: Grid, poses: Sequence[Affine], canvas: Canvas) -> Grid:
     if canvas == "keep":
         return grid
     space = grid.space
-    to_world, own = pixel_to_world(grid, space, length_unit(grid)), corners(grid.sizes(space))
+    to_world, own = pixel_to_world(grid, space, grid.length_unit), corners(grid.sizes(space))
     seen = np.array([((pose @ to_world).inverse() @ to_world).map_points(own) for pose in poses])
     if canvas == "grow":
         first, last = np.rint([seen.min(axis=(0, 1)), seen.max(axis=(0, 1))])
@@ -154,3 +174,10 @@ def _canvas(grid: Grid, poses: Sequence[Affine], canvas: Canvas) -> Grid:
     return replace(
         frame, shape=tuple(shape), affine=frame.affine @ Affine.translation(start).matrix
     )
+
+
+def example() -> dict[str, Any]:
+    frames = [
+        np.asarray(phantom(time))[time : time + 120, 2 * time :][:, :120] for time in range(4)
+    ]
+    return {"movie": Image(np.stack(frames), "TYX")}

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.linalg import polar
 
 from napari_fovea.core.execution.progress import stage, staged_map
-from napari_fovea.core.image.pixels import Float32Array, Mask
+from napari_fovea.core.image.arrays import Float32Array, Mask
 from napari_fovea.core.numerics.interpolation import warp
 from napari_fovea.core.numerics.transforms import Affine, Float64Array
 from napari_fovea.registration.linear.models import LinearModel

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scipy import fft
 
 from napari_fovea.core.execution.parallel import kernel, over_rows
-from napari_fovea.core.image.pixels import Float32Array
+from napari_fovea.core.image.arrays import Float32Array
 from napari_fovea.core.numerics.transforms import Affine, Float64Array
 from napari_fovea.registration.similarity.frames import Frame
 

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import ndimage as ndi
 from scipy.spatial.distance import cdist
 
-from napari_fovea.core.image.pixels import Mask
+from napari_fovea.core.image.arrays import Mask
 from napari_fovea.core.numerics.transforms import Float64Array
 from napari_fovea.registration.similarity.frames import Frame, Pyramid
 

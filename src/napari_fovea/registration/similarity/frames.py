@@ -6,9 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
+from napari_fovea.core.image.arrays import Float32Array
 from napari_fovea.core.image.grid import Grid
-from napari_fovea.core.image.pixels import Float32Array, Scale
-from napari_fovea.core.numerics.filters import gaussian
+from napari_fovea.core.image.pixels import Scale
+from napari_fovea.core.numerics.filters import masked_gaussian
 from napari_fovea.core.numerics.interpolation import warp
 from napari_fovea.core.numerics.transforms import Affine, Float64Array, corners
 
@@ -145,13 +146,8 @@ class Pair:
 def blurred(values: Float32Array, sigmas: Float64Array | float) -> Float32Array:
     """A new, blurred array. Gaps take no part: pinholes close, and wider ones stay missing."""
     widths = np.broadcast_to(sigmas, values.ndim).tolist()
-    missing = np.isnan(values)
-    if not missing.any():
-        smooth = gaussian(values, widths)
-        return smooth.copy() if smooth is values else smooth
-    weight = gaussian((~missing).astype(np.float32), widths)
-    weight[weight < 0.5] = np.nan
-    return gaussian(np.where(missing, np.float32(0), values), widths) / weight
+    smooth = masked_gaussian(values, ~np.isnan(values), widths, least=0.5)
+    return smooth.copy() if smooth is values else smooth
 
 
 def normalised(values: Float32Array) -> Float32Array:

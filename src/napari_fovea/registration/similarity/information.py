@@ -8,7 +8,7 @@ import numpy as np
 from scipy import ndimage as ndi
 
 from napari_fovea.core.execution.parallel import kernel, over_rows
-from napari_fovea.core.image.pixels import Float32Array
+from napari_fovea.core.image.arrays import Float32Array
 from napari_fovea.core.numerics.transforms import Float64Array
 from napari_fovea.registration.similarity.correlation import Measure, Pulls
 

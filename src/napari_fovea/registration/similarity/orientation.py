@@ -3,7 +3,7 @@
 import numpy as np
 
 from napari_fovea.core.execution.parallel import kernel
-from napari_fovea.core.image.pixels import Float32Array
+from napari_fovea.core.image.arrays import Float32Array
 
 # The typical slope is the median, or this share of the mean on a blank ground.
 MEAN_SHARE = 0.3

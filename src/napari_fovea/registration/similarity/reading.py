@@ -11,7 +11,8 @@ from napari_fovea.core.execution.memory import require_memory
 from napari_fovea.core.execution.progress import checkpoint
 from napari_fovea.core.image import Image
 from napari_fovea.core.image.grid import Grid, Index
-from napari_fovea.core.image.pixels import Float32Array, Scale, load_covered, luma, read
+from napari_fovea.core.image.pixels import Scale, luma, read
+from napari_fovea.core.numerics.resize import binned
 from napari_fovea.core.numerics.transforms import Affine, pixel_to_world
 from napari_fovea.registration.similarity.frames import SHORTEST_HALVED, Frame, normalised
 
@@ -66,17 +67,7 @@ def read_frame(
             for axis, part, factor in zip(space, tile, factors, strict=True)
         }
         parts: list[Index] = [{**channel, **window} for channel in image.grid.positions("C")]
-        grey = sum(luma(read(image, part, space, scale, load_covered)) for part in parts)
-        values[tile] = _averaged(np.asarray(grey), factors)
+        grey = sum(luma(read(image, part, space, scale)) for part in parts)
+        values[tile] = binned(np.asarray(grey), factors.tolist())
     to_pixels = Affine.of(np.diag(factors), (factors - 1) / 2)
     return Frame(normalised(values), pixel_to_world(image.grid, space, unit) @ to_pixels)
-
-
-def _averaged(values: Float32Array, factors: NDArray[np.int_]) -> Float32Array:
-    if (factors == 1).all():
-        return values
-    split = np.column_stack([values.shape // factors, factors]).ravel()
-    known, within = ~np.isnan(values), tuple(range(1, len(split), 2))
-    counts = known.reshape(split).sum(within, np.float32)
-    totals = np.where(known, values, 0).reshape(split).sum(within)
-    return np.asarray(totals / np.where(counts > 0, counts, np.nan), np.float32)

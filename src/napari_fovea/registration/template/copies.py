@@ -7,7 +7,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from napari_fovea.core.execution.progress import checkpoint, stage, staged_map
-from napari_fovea.core.image.pixels import Float32Array, Mask
+from napari_fovea.core.image.arrays import Float32Array, Mask
 from napari_fovea.core.numerics.interpolation import warp
 from napari_fovea.core.numerics.transforms import Affine, Float64Array, rotation
 from napari_fovea.registration.linear.models import LinearModel

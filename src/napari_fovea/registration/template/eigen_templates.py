@@ -17,7 +17,7 @@ from scipy import ndimage as ndi
 
 from napari_fovea.core.execution.memory import require_memory
 from napari_fovea.core.execution.progress import checkpoint, staged_map
-from napari_fovea.core.image.pixels import Float32Array
+from napari_fovea.core.image.arrays import Float32Array
 from napari_fovea.core.numerics.interpolation import warp
 from napari_fovea.core.numerics.transforms import Affine, Float64Array, rotation
 from napari_fovea.registration.linear.pose_search import SHARPNESS, detail_for, scale_steps

@@ -1,22 +1,23 @@
 """`match_template`: every copy of a small image in a large one, at any turn and size."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 from annotated_types import Interval
 from numpy.typing import ArrayLike, NDArray
 
 from napari_fovea.core.errors import InputError
+from napari_fovea.core.examples import phantom
 from napari_fovea.core.execution.progress import stage, staged_map
 from napari_fovea.core.image import Image, ImageLike, as_image
 from napari_fovea.core.image.pixels import Scale
 from napari_fovea.core.image.sampling import unit_scale
-from napari_fovea.core.image.units import is_calibrated, length_unit
 from napari_fovea.core.numerics.transforms import Float64Array, pixel_to_world, unit_change
 from napari_fovea.core.parameters import Display, operation
+from napari_fovea.core.report import Report
 from napari_fovea.registration.register import ChannelSetting
 from napari_fovea.registration.similarity.frames import Frame, Pyramid
 from napari_fovea.registration.similarity.reading import one_frame, read_frame
@@ -52,6 +53,8 @@ class Match:
 class Matches:
     """The copies, best first. They are `reliable` if the best has a fair score."""
 
+    TABLES = ("matches",)
+
     matches: list[Match]
     reliable: bool
 
@@ -68,6 +71,16 @@ class Matches:
         return pd.DataFrame(
             rows, columns=[*planes, "center_y", "center_x", "angle", "scale", "score"]
         )
+
+    def report(self) -> Report:
+        best, count = self.matches[0], len(self.matches)
+        report = Report(figures={"count": count}, tables={"matches": self.table})
+        if not self.reliable:
+            warning = f"No good copy was found: the best scores only {best.score:.2f}."
+            return replace(report, warning=warning)
+        found = "1 match, which" if count == 1 else f"{count} matches. The best"
+        pose = f"at {best.angle:z.1f}° and scale {best.scale:.3f}"
+        return replace(report, summary=f"{found} scores {best.score:.2f}, {pose}.")
 
 
 @operation
@@ -153,7 +166,7 @@ def _copies_in(
     plane: Image, finder: CopyFinder, scale: Scale, factors: NDArray[np.int_]
 ) -> list[Copy]:
     """Tile by tile, with overlaps wide enough for each copy to lie whole in some tile."""
-    unit, lengths = length_unit(plane.grid), np.array(plane.grid.sizes("YX"))
+    unit, lengths = plane.grid.length_unit, np.array(plane.grid.sizes("YX"))
     spacings = pixel_to_world(plane.grid, "YX", unit).steps
     overlaps = np.ceil(finder.reach / spacings).astype(int)
     steps = np.maximum(TILE_SIDE * factors, overlaps)
@@ -170,7 +183,7 @@ def _copies_in(
 
 
 def _match(copy: Copy, template: Template, image: Image, position: dict[str, int]) -> Match:
-    to_own = unit_change(image.grid, "YX", length_unit(image.grid)).inverse()
+    to_own = unit_change(image.grid, "YX", image.grid.length_unit).inverse()
     outline = (to_own @ copy.pose).map_points(template.outline)
     position = {axis: index for axis, index in position.items() if image.grid.size(axis) > 1}
     return Match(outline.mean(axis=0), copy.angle, copy.pose.scale, copy.score, outline, position)
@@ -180,10 +193,10 @@ def _whole(template: Image, image: Image, channel: int | None) -> Template:
     """A template image. One with no pixel size of its own has the image's."""
     if template.grid.size("Z") * template.grid.size("T") > 1:
         raise InputError(f"'{template.name}' has several planes: give one, or draw a rectangle.")
-    unit = length_unit(image.grid)
+    unit = image.grid.length_unit
     frame = read_frame(one_frame(template, 0, channel), "YX", unit, unit_scale(template))
     to_world = pixel_to_world(template.grid, "YX", unit)
-    if not is_calibrated(template.grid):
+    if not template.grid.is_calibrated:
         borrowed = pixel_to_world(image.grid, "YX", unit)
         frame, to_world = (
             Frame(frame.values, borrowed @ to_world.inverse() @ frame.to_world),
@@ -196,7 +209,7 @@ def _cut_out(plane: Image, rectangle: Float64Array) -> Template:
     """The part of `plane` inside a rectangle, which may be turned."""
     if rectangle.shape != (4, 2) or not np.isfinite(rectangle).all():
         raise InputError("The rectangle needs four corners, each as a row and a column.")
-    unit = length_unit(plane.grid)
+    unit = plane.grid.length_unit
     outline = unit_change(plane.grid, "YX", unit).map_points(rectangle)
     in_pixels = pixel_to_world(plane.grid, "YX", unit).inverse().map_points(outline)
     starts = np.maximum(np.ceil(in_pixels.min(axis=0)), 0).astype(int)
@@ -219,7 +232,7 @@ def _cut_out(plane: Image, rectangle: Float64Array) -> Template:
 
 def _require_fit(template: Template, image: Image, scales: tuple[float, float]) -> Float64Array:
     """Refuse a template that cannot be found in `image`, and return the image's pixel sizes."""
-    spacings = pixel_to_world(image.grid, "YX", length_unit(image.grid)).steps
+    spacings = pixel_to_world(image.grid, "YX", image.grid.length_unit).steps
     edges = np.sort(template.from_unit_square.steps)
     if (np.clip(1, *scales) * edges > 1.001 * np.sort(spacings * image.grid.sizes("YX"))).any():
         raise InputError(
@@ -234,3 +247,7 @@ def _require_fit(template: Template, image: Image, scales: tuple[float, float]) 
             "The template is blank: choose a part of the image that shows some detail."
         )
     return spacings
+
+
+def example() -> dict[str, Any]:
+    return {"image": phantom(), "template": Image(np.asarray(phantom(1))[30:70, 40:88])}

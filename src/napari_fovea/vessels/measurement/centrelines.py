@@ -8,7 +8,7 @@ import numpy as np
 from scipy import ndimage as ndi
 
 from napari_fovea.core.execution.progress import checkpoint
-from napari_fovea.core.image.pixels import Mask
+from napari_fovea.core.image.arrays import Mask
 from napari_fovea.core.numerics.transforms import Float64Array
 from napari_fovea.vessels.measurement.graph import Path, degrees
 from napari_fovea.vessels.measurement.walls import Walls, unit_vectors

@@ -8,7 +8,7 @@ from scipy import ndimage as ndi
 
 from napari_fovea.core.execution.memory import require_memory
 from napari_fovea.core.execution.progress import stage
-from napari_fovea.core.image.pixels import Mask
+from napari_fovea.core.image.arrays import Mask
 from napari_fovea.core.numerics.transforms import Affine, Float64Array
 from napari_fovea.vessels.measurement import centrelines
 from napari_fovea.vessels.measurement.graph import polyline_length, trace

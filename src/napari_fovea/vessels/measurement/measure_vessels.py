@@ -11,14 +11,15 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from napari_fovea.core.errors import InputError
+from napari_fovea.core.examples import phantom
 from napari_fovea.core.execution.progress import staged_map
 from napari_fovea.core.image import Image, ImageLike, as_image
-from napari_fovea.core.image.pixels import LUMA_WEIGHTS, Mask, load
-from napari_fovea.core.image.units import length_unit
+from napari_fovea.core.image.arrays import Mask
+from napari_fovea.core.image.pixels import LUMA_WEIGHTS, load
 from napari_fovea.core.numerics.transforms import Float64Array, pixel_to_world
 from napari_fovea.core.parameters import Display, operation
+from napari_fovea.core.report import IMAGES, Report, flagged
 from napari_fovea.vessels.measurement.frame import FrameMeasures, Row, measure_frame, require_room
-from napari_fovea.vessels.segmentation.result import VesselMask
 
 EMPTY_MASK = "the mask is empty"
 EMPTY_REGION = "the region holds no pixel of the field of view"
@@ -35,6 +36,8 @@ class VesselMeasurements:
     `segments`, and `junction_places` has one such point for each row of `junctions`.
     """
 
+    TABLES = ("segments", IMAGES)
+
     segments: pd.DataFrame
     junctions: pd.DataFrame
     summaries: pd.DataFrame
@@ -47,6 +50,16 @@ class VesselMeasurements:
         cells = self.summaries.astype(object)
         columns = cells.where(cells.notna(), None).to_dict("list")
         return {str(name): row[0] if len(row) == 1 else row for name, row in columns.items()}
+
+    def report(self) -> Report:
+        frames, flags = len(self.summaries), list(filter(None, self.summaries["flag"]))
+        extent = f"{frames} frames" if frames > 1 else f"{self.junction_places.shape[1]}D"
+        counts = f"{len(self.segments):,} segments and {len(self.junctions):,} junctions"
+        return Report(
+            f"{counts} in {extent}." if self.summaries["segments"].notna().any() else "",
+            tables={IMAGES: self.summaries, "segments": self.segments},
+            warning=flagged(flags, frames),
+        )
 
 
 @operation
@@ -77,18 +90,14 @@ def measure_vessels(
     source = as_image(mask, "mask", smallest=1)
     regions = [] if region is None else [_beside(source, region, "region")]
     signal = None if intensity is None else _beside(source, intensity, "intensity image")
-    space, unit = source.grid.space, length_unit(source.grid)
+    space, unit = source.grid.space, source.grid.length_unit
     to_world = pixel_to_world(source.grid, space, unit)
     require_room(source.grid.sizes(space), to_world)
 
     @lru_cache(maxsize=1)
     def measure(time: int, channel: int) -> FrameMeasures:
         vessels, seen = _read_mask(source, (time, channel), space)
-        flag = ""
-        if isinstance(mask, VesselMask):
-            seen &= _read_mask(mask.field_of_view, (time, channel), space)[0]
-            slices = (part.reshape(source.grid.sizes("ZYX")) for part in (vessels, seen))
-            flag = mask.judge(_own_frame(source, (time, channel)), *slices)
+        flag = source.flags.get(_own_frame(source, (time, channel)), "")
         for drawn in regions:
             seen &= _read_mask(drawn, (time, channel), space)[0]
         flag = flag or ("" if seen.any() else EMPTY_REGION)
@@ -163,7 +172,7 @@ def _read_mask(image: Image, frame: tuple[int, ...], space: str) -> tuple[Mask, 
     values = _load_frame(image, frame, space).max(axis=0)
     present = np.isfinite(values)
     marked = (values != 0) & present
-    if values.dtype != bool:
+    if image.dtype != bool:
         pairs = marked[..., 1:] & marked[..., :-1]
         changes = pairs & (values[..., 1:] != values[..., :-1])
         if np.count_nonzero(changes) > MOST_CHANGES * np.count_nonzero(pairs) + 100:
@@ -190,3 +199,7 @@ def _table(rows: list[Row], columns_if_empty: list[str]) -> pd.DataFrame:
     table = pd.DataFrame(rows) if rows else pd.DataFrame(columns=columns_if_empty, dtype=float)
     whole = table.columns.intersection([*COUNTS, "start_junction", "end_junction"])
     return table.astype(dict.fromkeys(whole, "Int64"))
+
+
+def example() -> dict[str, Any]:
+    return {"mask": Image(np.asarray(phantom()) > 500)}

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from napari_fovea.core.execution.parallel import kernel
 from napari_fovea.core.execution.progress import checkpoint
-from napari_fovea.core.image.pixels import Float32Array, Mask
+from napari_fovea.core.image.arrays import Float32Array, Mask
 from napari_fovea.core.numerics.transforms import Float64Array
 
 Places = NDArray[np.intp]

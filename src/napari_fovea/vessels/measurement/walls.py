@@ -6,7 +6,7 @@ import numpy as np
 from scipy import ndimage as ndi
 
 from napari_fovea.core.execution.progress import checkpoint
-from napari_fovea.core.image.pixels import Mask
+from napari_fovea.core.image.arrays import Mask
 from napari_fovea.core.numerics.transforms import Float64Array
 
 STEP = 0.5

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import ndimage as ndi
 
 from napari_fovea.core.execution.progress import checkpoint
-from napari_fovea.core.image.pixels import Float32Array, Mask
+from napari_fovea.core.image.arrays import Float32Array, Mask
 from napari_fovea.vessels.segmentation.scene import Scene
 
 # In working pixels.

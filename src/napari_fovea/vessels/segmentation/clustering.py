@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_fovea.core.image.pixels import Float32Array
+from napari_fovea.core.image.arrays import Float32Array
 
 CLASSES = 3
 BINS = 256

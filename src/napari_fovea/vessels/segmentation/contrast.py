@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from napari_fovea.core.image.pixels import Float32Array, Mask
-from napari_fovea.vessels.segmentation.resampling import wide_blur
+from napari_fovea.core.image.arrays import Float32Array, Mask
+from napari_fovea.core.numerics.resize import local_mean
 
 # The sigma, in working pixels, of what counts as surroundings.
 RETINA_SURROUNDINGS = 16.0
@@ -12,16 +12,6 @@ MICROSCOPY_SURROUNDINGS = 40.0
 NEIGHBOUR_REACH = 4.0
 # Differences this small, of the image's range, are rounding.
 SMALLEST_DEVIATION = 1e-5
-
-
-def local_mean(plane: Float32Array, field: Mask, sigma: float) -> Float32Array:
-    """The mean around each pixel, over the field alone."""
-    if field.all():
-        return wide_blur(plane, sigma)
-    weight = field.astype(np.float32)
-    return np.asarray(
-        wide_blur(plane * weight, sigma) / np.maximum(wide_blur(weight, sigma), 1e-6), np.float32
-    )
 
 
 def detail(plane: Float32Array, field: Mask, sigma: float) -> Float32Array:

@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_fovea.core.image.pixels import Float32Array, Mask
+from napari_fovea.core.image.arrays import Float32Array, Mask
 from napari_fovea.core.numerics.filters import gaussian
+from napari_fovea.core.numerics.resize import resize, zoomed
 from napari_fovea.vessels.segmentation.contrast import local_contrast, typical_deviation
-from napari_fovea.vessels.segmentation.resampling import resize, zoomed
 
 OCTAVES = 5
 SIGMA = 1.5

@@ -9,9 +9,9 @@ from skimage.morphology import disk
 
 from napari_fovea.core.execution.inference import load_network
 from napari_fovea.core.execution.progress import staged_map
-from napari_fovea.core.image.pixels import Float32Array, Mask
+from napari_fovea.core.image.arrays import Float32Array, Mask
+from napari_fovea.core.numerics.resize import resize, zoomed
 from napari_fovea.vessels.segmentation import contrast
-from napari_fovea.vessels.segmentation.resampling import resize, zoomed
 from napari_fovea.vessels.segmentation.scene import Kind, Scene
 
 # The coarsest level's stride: the sides of what a network sees are multiples of it.

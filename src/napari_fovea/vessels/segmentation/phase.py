@@ -10,10 +10,10 @@ from scipy import ndimage as ndi
 
 from napari_fovea.core.execution.parallel import kernel, parallel_map
 from napari_fovea.core.execution.progress import checkpoint
-from napari_fovea.core.image.pixels import Float32Array, Mask
-from napari_fovea.vessels.segmentation.contrast import SMALLEST_DEVIATION, local_mean
-from napari_fovea.vessels.segmentation.field import shrunk
-from napari_fovea.vessels.segmentation.resampling import resize, zoomed
+from napari_fovea.core.image.arrays import Float32Array, Mask
+from napari_fovea.core.numerics.field_of_view import shrunk
+from napari_fovea.core.numerics.resize import local_mean, resize, zoomed
+from napari_fovea.vessels.segmentation.contrast import SMALLEST_DEVIATION
 from napari_fovea.vessels.segmentation.scene import Scene
 
 Complexes = NDArray[np.complex64]

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from napari_fovea.core.image import Image
+from napari_fovea.core.image.arrays import Float32Array, Mask
 from napari_fovea.core.image.grid import Index
-from napari_fovea.core.image.pixels import Float32Array, Mask, load
+from napari_fovea.core.image.pixels import load
 from napari_fovea.core.numerics.filters import gaussian
+from napari_fovea.core.numerics.resize import resize
 from napari_fovea.vessels.segmentation.contrast import RETINA_SURROUNDINGS, detail
-from napari_fovea.vessels.segmentation.resampling import resize
 from napari_fovea.vessels.segmentation.result import Frame
 from napari_fovea.vessels.segmentation.scene import Scene
 

@@ -2,17 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from math import prod
 from typing import Literal
 
 import numpy as np
 
 from napari_fovea.core.execution import driver
-from napari_fovea.core.execution.executors import deliver
+from napari_fovea.core.execution.executors import deliver, is_in_memory
 from napari_fovea.core.execution.progress import staged_map
 from napari_fovea.core.image import Image
-from napari_fovea.core.image.pixels import Mask, load
+from napari_fovea.core.image.arrays import Mask
+from napari_fovea.core.image.metadata import Flags, LazyFlags
+from napari_fovea.core.image.padding import Padding
+from napari_fovea.core.image.pixels import load_stored
+from napari_fovea.core.report import Report, channel_name, flagged
 from napari_fovea.vessels.segmentation.binarise import binarise
 from napari_fovea.vessels.segmentation.scene import Scene
 
@@ -22,37 +25,25 @@ Frame = tuple[int, int]
 # From a frame, with its (Z, Y, X) mask and field, to why it cannot be measured, or "".
 Judge = Callable[[Frame, Mask, Mask], str]
 
-MOST_PIXELS_JUDGED = 1 << 29
+KINDS = {"fundus": "a fundus photograph", "microscopy": "a microscope image", "volume": "a volume"}
+METHODS = {"network": "the network", "phase": "phase congruency"}
 
 
-class VesselMask(Image):
-    """A mask that carries what Measure Vessels must know of the image behind it."""
+def as_mask(pixels: Image, field: Image, judge: Judge) -> Image:
+    """Labels with no data outside the `field` of view, and a flag on each faulty frame."""
 
-    def __init__(self, mask: Image, field_of_view: Image, judge: Judge) -> None:
-        super().__init__(
-            mask.data,
-            mask.axes,
-            affine=mask.affine,
-            units=mask.units,
-            name=mask.name,
-            details=replace(mask.details, is_labels=True),
-            levels=mask.levels,
-        )
-        self.field_of_view, self.judge = field_of_view, judge
-
-    @cached_property
-    def flags(self) -> dict[Frame, str]:
-        """Why each frame that is too dark, blurred or empty is so. This reads every frame."""
-        if prod(self.grid.sizes("ZYX")) > MOST_PIXELS_JUDGED:
-            return {}
-
+    def flags() -> Flags:
         def judged(index: dict[str, int]) -> tuple[Frame, str]:
             frame = index["T"], index["C"]
-            vessels, field = (load(part, index, "ZYX") != 0 for part in (self, self.field_of_view))
-            return frame, self.judge(frame, vessels, field)
+            vessels, inside = (load_stored(part, index, "ZYX") != 0 for part in (pixels, field))
+            return frame, judge(frame, vessels, inside)
 
-        verdicts = staged_map(judged, list(self.grid.positions("TC")))
+        verdicts = staged_map(judged, list(pixels.grid.positions("TC")))
         return {frame: fault for frame, fault in verdicts if fault}
+
+    found = flags() if is_in_memory(pixels) else LazyFlags(flags)
+    details = replace(pixels.details, is_labels=True, flags=found)
+    return pixels.changed(details=details, padding=Padding.around(field.data, field.axes))
 
 
 @dataclass(frozen=True)
@@ -62,14 +53,27 @@ class VesselSegmentation:
     `scenes` says what each channel was taken for.
     """
 
-    mask: VesselMask
+    mask: Image
     vesselness: Image
     field_of_view: Image
     method: Method
     scenes: tuple[Scene, ...]
     tiling: driver.Tiling
 
-    def mask_at(self, sensitivity: float) -> VesselMask:
+    def report(self) -> Report:
+        names, by = self.mask.details.channel_names, METHODS[self.method]
+        lines = [
+            f"{channel_name(place, names)}: " * (len(self.scenes) > 1)
+            + f"Taken for {KINDS[scene.kind]} with {scene.vessels} vessels, by {by}."
+            for place, scene in enumerate(self.scenes)
+        ]
+        # Judging a lazy mask would compute it, and a preview's has no pixels.
+        is_blank = isinstance(self.mask.data, np.ndarray) and not is_in_memory(self.mask)
+        flags = {} if hasattr(self.mask.data, "compute") or is_blank else self.mask.flags
+        warning = flagged(flags.values(), prod(self.mask.grid.sizes("TC")))
+        return Report("\n".join(lines), self.method, warning=warning)
+
+    def mask_at(self, sensitivity: float) -> Image:
         """The mask at another sensitivity, from the kept vesselness."""
         vesselness = self.vesselness
 
@@ -79,4 +83,5 @@ class VesselSegmentation:
 
         outputs = [driver.Output(np.dtype(bool))]
         plan = driver.Plan(self.mask.grid, self.scenes, apply, self.tiling, outputs)
-        return VesselMask(deliver(plan, [vesselness])[0], self.field_of_view, self.mask.judge)
+        (pixels,) = deliver(plan, [vesselness])
+        return pixels.changed(details=self.mask.details, padding=self.mask.padding)

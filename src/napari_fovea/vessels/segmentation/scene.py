@@ -8,14 +8,14 @@ import numpy as np
 
 from napari_fovea.core.execution.progress import checkpoint
 from napari_fovea.core.image import Image
+from napari_fovea.core.image.arrays import Float32Array, Mask
 from napari_fovea.core.image.grid import Grid, Index
-from napari_fovea.core.image.pixels import Float32Array, Mask, Scale, fill_missing, load, read
+from napari_fovea.core.image.pixels import Scale, fill_missing, load, read
 from napari_fovea.core.image.sampling import spread, unit_scale
-from napari_fovea.core.image.units import is_calibrated, length_unit
+from napari_fovea.core.numerics.field_of_view import Field, find_field, shrunk, unpadded
+from napari_fovea.core.numerics.resize import resize
 from napari_fovea.core.numerics.transforms import pixel_to_world
 from napari_fovea.vessels.segmentation import contrast, lines
-from napari_fovea.vessels.segmentation.field import Field, find_field, shrunk, unpadded
-from napari_fovea.vessels.segmentation.resampling import resize
 
 Kind = Literal["fundus", "microscopy", "volume"]
 Polarity = Literal["dark", "bright"]
@@ -207,11 +207,11 @@ def _fundus_width(grid: Grid, field: Field | None) -> float:
 
 def _zoomed(scene: Scene, grid: Grid) -> Scene:
     """`scene` with the zoom that makes working pixels square, and slices no closer than that."""
-    steps = pixel_to_world(grid, "ZYX", length_unit(grid)).matrix[:-1, :-1]
+    steps = pixel_to_world(grid, "ZYX", grid.length_unit).matrix[:-1, :-1]
     depth, height, width = np.linalg.norm(steps, axis=0).tolist()
     pixel = max(height, width) * scene.vessel_width / WORKING_WIDTH
     # Without a spacing the slices may lie far apart, so none are merged.
-    depth = depth if is_calibrated(grid) else pixel
+    depth = depth if grid.is_calibrated else pixel
     z_step = max(depth / pixel, 1)
     through = depth / pixel / z_step if scene.kind == "volume" else 1
     return replace(scene, zoom=(through, height / pixel, width / pixel), z_step=z_step)

@@ -13,24 +13,23 @@ from napari_fovea.core.errors import InputError
 from napari_fovea.core.execution import driver, executors
 from napari_fovea.core.execution.progress import stage, staged_map
 from napari_fovea.core.image import Image, ImageLike, as_image
+from napari_fovea.core.image.arrays import Float32Array, Mask
 from napari_fovea.core.image.grid import Grid
-from napari_fovea.core.image.pixels import Float32Array, Mask
+from napari_fovea.core.numerics.field_of_view import unpadded
+from napari_fovea.core.numerics.resize import resize
 from napari_fovea.core.parameters import Display, operation
 from napari_fovea.vessels.segmentation import phase
 from napari_fovea.vessels.segmentation.binarise import as_vesselness, binarise
 from napari_fovea.vessels.segmentation.clustering import class_boundaries
-from napari_fovea.vessels.segmentation.field import unpadded
 from napari_fovea.vessels.segmentation.network import network_vesselness
 from napari_fovea.vessels.segmentation.quality import find_fault
-from napari_fovea.vessels.segmentation.resampling import resize
-from napari_fovea.vessels.segmentation.result import Method, VesselMask, VesselSegmentation
+from napari_fovea.vessels.segmentation.result import Method, VesselSegmentation, as_mask
 from napari_fovea.vessels.segmentation.scene import Scene, estimate_scene, sample_planes
 
 # Along Z, Y and X, in working pixels.
 TILE_SIDE = (48, 768, 768)
 TILE_HALO = (6, 112, 112)
 LARGEST_TILE_SIDE = 4096
-OUTPUTS = [driver.Output(np.dtype(kind)) for kind in (bool, np.float32, bool)]
 # Clustering splits any image, also one of noise alone. These are the lowest class boundaries.
 LEAST_FAINT, LEAST_CLEAR = 0.05, 0.2
 
@@ -81,8 +80,13 @@ def segment_vessels(
     source = as_image(image)
     if method != "phase" and (literal or not mask_field):
         raise InputError("literal and mask_field are settings of one method: set method='phase'.")
+    outputs = [
+        driver.Output(np.dtype(bool), like=source, quantity="labels"),
+        driver.Output(np.dtype(np.float32), like=source, quantity="map"),
+        driver.Output(np.dtype(bool), quantity="labels"),
+    ]
     flat = driver.Tiling("YX", TILE_SIDE[1:], TILE_HALO[1:])
-    executors.require_room(source.grid, flat, OUTPUTS, [source])
+    executors.require_room(source.grid, flat, outputs, [source])
     work = _Work(
         source, "phase" if method == "phase" else "network", sensitivity, literal, mask_field
     )
@@ -98,9 +102,9 @@ def segment_vessels(
     scenes = tuple(estimate.scene for estimate in estimates)
     tiling = _tiling(source.grid, scenes)
     with stage(0.1, 1):
-        plan = driver.Plan(source.grid, estimates, work.apply, tiling, OUTPUTS)
+        plan = driver.Plan(source.grid, estimates, work.apply, tiling, outputs)
         pixels, vesselness, field = executors.deliver(plan, [source])
-    mask = VesselMask(pixels, field, partial(find_fault, source, scenes))
+    mask = as_mask(pixels, field, partial(find_fault, source, scenes))
     return VesselSegmentation(mask, vesselness, field, work.method, scenes, tiling)
 
 

@@ -9,12 +9,12 @@ from napari.layers import Points, Shapes
 
 from napari_fovea.core.errors import InputError
 from napari_fovea.core.execution.progress import checkpoint
-from napari_fovea.core.image.units import conversion
+from napari_fovea.core.image.units import conversion, symbol
 from napari_fovea.core.numerics.transforms import Affine, Float64Array
 from napari_fovea.registration.transform import Drift, Transform
 from napari_fovea.widgets.annotations.regions import ellipse_in
 from napari_fovea.widgets.layers import provenance
-from napari_fovea.widgets.layers.geometry import layer_matrix, unit_name
+from napari_fovea.widgets.layers.geometry import layer_matrix
 from napari_fovea.widgets.layers.new_layer import NewLayer
 
 # A deformation bends each straight edge in this many pieces.
@@ -34,7 +34,7 @@ class Drawing:
         data, options, kind = layer.as_layer_data_tuple()
         shared = {"units": options.pop("units")}  # A copied unit belongs to no registry.
         copy = NewLayer(deepcopy(data), deepcopy(dict(options)) | shared, kind)
-        return cls(copy, Affine(layer_matrix(layer)), tuple(map(unit_name, layer.units)))
+        return cls(copy, Affine(layer_matrix(layer)), tuple(map(symbol, layer.units)))
 
     @property
     def name(self) -> str:

@@ -7,12 +7,12 @@ import numpy as np
 from qtpy.QtWidgets import QHBoxLayout, QPushButton, QWidget
 
 from napari_fovea.core.image.grid import Grid
+from napari_fovea.core.image.units import symbol
 from napari_fovea.core.numerics.transforms import Affine, between, pixel_to_world
 from napari_fovea.registration.files import save_transform
 from napari_fovea.registration.transform import Drift, Transform
 from napari_fovea.widgets.base.panel import Panel
 from napari_fovea.widgets.controls.dialogs import ask_where_to_save
-from napari_fovea.widgets.layers.geometry import unit_name
 from napari_fovea.widgets.layers.new_layer import NewLayer
 from napari_fovea.widgets.layers.sources import Source
 
@@ -48,7 +48,7 @@ def look_on_fixed(source: Source, transform: Transform | Drift) -> dict[str, Any
 
 def drawn_grid(source: Source) -> Grid:
     """The grid of `source` as the viewer has it, whatever pixel size the user typed."""
-    units = tuple(map(unit_name, source.placement["units"]))
+    units = tuple(map(symbol, source.placement["units"]))
     return replace(source.grid, affine=source.matrix, units=units)
 
 

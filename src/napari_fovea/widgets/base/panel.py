@@ -123,7 +123,7 @@ class Panel(QScrollArea):
             if isinstance(layer, Image)
         ]
         places = [layer_matrix(layer).tolist() for layer in layers]
-        corrections = list(map(self.geometry_table.correction, layers))
+        corrections = list(map(self.geometry_table.texts, layers))
         return [
             [id(layer.data) for layer in layers],
             looks,

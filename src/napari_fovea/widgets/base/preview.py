@@ -11,7 +11,7 @@ from napari_fovea.core.errors import InputError
 from napari_fovea.core.execution.driver import Plan
 from napari_fovea.core.execution.executors import executed_by
 from napari_fovea.core.image import Image
-from napari_fovea.core.image.pixels import with_axes
+from napari_fovea.core.image.arrays import with_axes
 from napari_fovea.widgets.base.job import Job, Work, polling_timer
 from napari_fovea.widgets.base.panel import Panel
 from napari_fovea.widgets.base.view import WINDOW_SIDE, TemporaryLayers, View

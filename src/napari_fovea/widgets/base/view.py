@@ -9,9 +9,8 @@ import numpy as np
 from napari.layers import Layer
 
 from napari_fovea.core.image.grid import Grid
-from napari_fovea.core.image.units import conversion
+from napari_fovea.core.image.units import conversion, symbol
 from napari_fovea.widgets.base.software_rendering import spare_shader_programs
-from napari_fovea.widgets.layers.geometry import unit_name
 from napari_fovea.widgets.layers.new_layer import NewLayer
 from napari_fovea.widgets.layers.sources import Source
 
@@ -40,7 +39,7 @@ class View:
     def of(cls, viewer: napari.Viewer) -> "View":
         point, displayed = np.array(viewer.dims.point), list(viewer.dims.displayed)
         point[displayed] = viewer.scene.camera.center[-len(displayed) :]
-        units = tuple(map(unit_name, viewer.layers.extent.units or ()))
+        units = tuple(map(symbol, viewer.layers.extent.units or ()))
         return cls(tuple(point.tolist()), units, tuple(axis - len(point) for axis in displayed))
 
     def faces(self, on: Source) -> bool:
@@ -53,7 +52,7 @@ class View:
         axes = on.grid.axes
         drawn = np.array(self.point[-len(axes) :])
         if self.units:
-            own = map(unit_name, on.placement["units"])
+            own = map(symbol, on.placement["units"])
             drawn *= list(map(conversion, self.units[-len(axes) :], own))
         indices = np.linalg.solve(grid.reordered(axes).affine, [*on.viewer_to_world(drawn), 1])
         found = dict(zip(axes, indices, strict=False))

@@ -2,18 +2,17 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import astuple, fields, replace
 from weakref import WeakKeyDictionary
 
-import numpy as np
 from napari.layers import Layer
 from qtpy.QtCore import Qt, Signal
 from qtpy.QtWidgets import QHeaderView, QTableWidget, QTableWidgetItem
 
 from napari_fovea.core.errors import InputError
+from napari_fovea.core.image.calibration import Calibration
 from napari_fovea.widgets.controls.forms import ROW_HEIGHT, make_compact
 from napari_fovea.widgets.layers import provenance
-from napari_fovea.widgets.layers.geometry import Correction, Guess, describe, layer_grid
+from napari_fovea.widgets.layers.geometry import Guess, layer_grid
 
 HEADINGS = "Layer", "Axes", "Pixel size", "Unit"
 TOOLTIP = (
@@ -31,7 +30,7 @@ class GeometryTable(QTableWidget):
 
     def __init__(self) -> None:
         super().__init__(0, len(HEADINGS))
-        self._typed: WeakKeyDictionary[Layer, Correction] = WeakKeyDictionary()
+        self._typed: WeakKeyDictionary[Layer, tuple[str, ...]] = WeakKeyDictionary()
         self._rows: list[tuple[Layer, Guess]] = []
         self.setHorizontalHeaderLabels(HEADINGS)
         self.setToolTip(TOOLTIP)
@@ -44,27 +43,22 @@ class GeometryTable(QTableWidget):
         header.setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
         self.cellChanged.connect(self._edited)
 
-    def correction(self, layer: Layer) -> Correction:
+    def texts(self, layer: Layer) -> tuple[str, ...]:
         """What the user typed for `layer`, here or for the layer that it was made from."""
-        if layer in self._typed:
-            return self._typed[layer]
-        record = provenance.record_of(layer.metadata)
-        if len(record.get("axes", "")) != layer.ndim:
-            return Correction()
-        axes, earlier = provenance.settled_axes(record), record.get("correction")
-        if earlier and np.allclose(earlier["for_scale"], layer.scale[-2:]):
-            return Correction(axes, earlier["pixel_size"], earlier["unit"])
-        return Correction(axes)
+        return self._typed.get(layer) or provenance.inherited_calibration(layer).texts
+
+    def correction(self, layer: Layer) -> Calibration:
+        return Calibration.parse(*self.texts(layer))
 
     def show_layers(self, rows: Sequence[tuple[Layer, Guess]]) -> None:
         self._rows = list(rows)
         self.blockSignals(True)
         self.setRowCount(len(rows))
         for row, (layer, guess) in enumerate(rows):
-            shown = self.correction(layer)
+            shown = self.texts(layer)
             with suppress(InputError):  # What cannot be read stays as typed, to be put right.
-                shown = describe(layer_grid(layer, shown, guess))
-            for column, text in enumerate((layer.name, *astuple(shown))):
+                shown = Calibration.of(layer_grid(layer, self.correction(layer), guess)).texts
+            for column, text in enumerate((layer.name, *shown)):
                 self.setItem(row, column, QTableWidgetItem(text))
             self.item(row, 0).setFlags(Qt.ItemFlag.ItemIsEnabled)
         self.blockSignals(False)
@@ -73,10 +67,11 @@ class GeometryTable(QTableWidget):
 
     def _edited(self, row: int, column: int) -> None:
         layer, guess = self._rows[row]
-        typed = {fields(Correction)[column - 1].name: self.item(row, column).text()}
-        self._typed[layer] = replace(self.correction(layer), **typed)
+        texts = list(self.texts(layer))
+        texts[column - 1] = self.item(row, column).text()
+        self._typed[layer] = tuple(texts)
         try:
-            layer_grid(layer, self._typed[layer], guess)
+            layer_grid(layer, self.correction(layer), guess)
         except InputError as error:
             self.problem.emit(str(error))
         else:

@@ -5,15 +5,17 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from napari.layers import Labels, Layer
+from napari.layers import Layer
 from scipy.optimize import linear_sum_assignment
 
 from napari_fovea.core.errors import InputError
-from napari_fovea.core.image.image import Details, Image
+from napari_fovea.core.image import Image
+from napari_fovea.core.image.calibration import Calibration
 from napari_fovea.core.image.sampling import value_range
-from napari_fovea.io.slabs import arranged, in_storage_order
+from napari_fovea.core.report import channel_name
+from napari_fovea.io.slabs import in_storage_order
 from napari_fovea.widgets.layers import provenance
-from napari_fovea.widgets.layers.geometry import ACQUIRED_KEY, Correction, scale_and_affine
+from napari_fovea.widgets.layers.geometry import ACQUIRED_KEY, scale_and_affine
 from napari_fovea.widgets.layers.new_layer import NewLayer, contrast_limits, holds_labels
 from napari_fovea.widgets.layers.sources import Source, as_channels, metadata_of
 
@@ -34,7 +36,7 @@ def layers_of(image: Image) -> list[NewLayer]:
     layers, before = [], (slice(None),) * image.axes.index("C")
     for place, channel in enumerate(image.channels()):
         channel = channel.changed(levels=[level[*before, place] for level in image.levels])
-        name = f"{image.name} {(names and names[place]) or f'channel {place + 1}'}"
+        name = f"{image.name} {channel_name(place, names)}"
         look = {"colormap": CHANNEL_COLOURS[place], "blending": "additive"}
         layers.append(_layer(channel, name, swap, **look))
     return layers
@@ -42,7 +44,7 @@ def layers_of(image: Image) -> list[NewLayer]:
 
 def image_of(layers: Sequence[Layer]) -> Image:
     """One layer, or several that lie on each other as its channels, placed as they are drawn."""
-    sources = [Source.of(layer, Correction(_recorded_axes(layer))) for layer in layers]
+    sources = [Source.of(layer, Calibration(_recorded_axes(layer))) for layer in layers]
     first = sources[0]
     for other in sources[1:]:
         if not _lie_alike(first.image, other.image):
@@ -55,13 +57,12 @@ def image_of(layers: Sequence[Layer]) -> Image:
     else:
         names = tuple(layers[0].metadata.get("channel_names", ()))
     image = as_channels(sources)
-    details = Details(
+    details = replace(
+        image.details,
         channel_names=names if len(names) == image.grid.size("C") else (),
-        intensity_unit=_common(layers, "intensity_unit"),
         inverted=getattr(first.look.get("colormap"), "name", "") == INVERTED_GREY,
-        is_labels=all(isinstance(layer, Labels) for layer in layers),
     )
-    return image.changed(details=details, modality=_common(layers, "modality"))
+    return image.changed(details=details)
 
 
 def _swap_to_face_the_viewer(image: Image) -> dict[str, str]:
@@ -81,7 +82,7 @@ def _swap_to_face_the_viewer(image: Image) -> dict[str, str]:
 
 def _swapped(image: Image, swap: dict[str, str]) -> Image:
     """No voxel moves in the world."""
-    swapped = arranged(image, "".join(swap.get(axis, axis) for axis in image.axes))
+    swapped = image.arranged("".join(swap.get(axis, axis) for axis in image.axes))
     columns = [*map(image.axes.index, swapped.axes), -1]
     grid = replace(image.grid, shape=swapped.shape, affine=image.affine[:, columns])
     return swapped.changed(grid=grid)
@@ -91,7 +92,7 @@ def _layer(image: Image, name: str, swap: dict[str, str], **look: Any) -> NewLay
     grid, details = image.grid.with_samples(1), image.details
     arrays = [image.data, *image.levels]
     acquired = "".join(swap.get(axis, axis) for axis in grid.axes) if swap else ""
-    more = {"channel_names": list(details.channel_names), ACQUIRED_KEY: acquired}
+    more = {ACQUIRED_KEY: acquired}
     is_open = details.guessed_axes == "Z" and grid.axes == "ZYX"
     options = {
         "name": name,
@@ -144,8 +145,3 @@ def _channel_name(layer: Layer) -> str:
     """The name that the channel came with, unless the user has renamed its layer."""
     (name, *_) = layer.metadata.get("channel_names") or [""]
     return str(name if name and name in layer.name else layer.name)
-
-
-def _common(layers: Sequence[Layer], key: str) -> str:
-    values = {str(layer.metadata.get(key, "")) for layer in layers}
-    return values.pop() if len(values) == 1 else ""

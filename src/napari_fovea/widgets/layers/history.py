@@ -10,8 +10,9 @@ from uuid import uuid4
 
 import numpy as np
 
-from napari_fovea.core.image.units import conversion, length_unit
-from napari_fovea.recipe.catalogue import ACTIONS, TRANSFORM, slots
+from napari_fovea.core.image.units import conversion
+from napari_fovea.core.operation import TRANSFORM
+from napari_fovea.operations import OPERATIONS
 from napari_fovea.recipe.model import as_list, owner_of
 from napari_fovea.widgets.layers import provenance
 from napari_fovea.widgets.layers.sources import Source
@@ -41,7 +42,7 @@ class History:
         settings: Mapping[str, object],
     ) -> str:
         """`sources` are the required images in order, and the last parameter takes all the rest."""
-        named = slots(operation)
+        named = OPERATIONS[operation.__name__].slots if operation.__name__ in OPERATIONS else {}
         required = [name for name in named if named[name].is_required and name not in settings]
         given = [self.refer_to(source) for source in sources]
         given += [self._add_input(name, {}) for name in required[len(given) :]]
@@ -96,8 +97,8 @@ class History:
         if not (step := self._take_over(record)):
             return None
         reference = str(step["result"])
-        if step["operation"] in ACTIONS:
-            parts, part = ACTIONS[step["operation"]].parts, record.get("part")
+        if step["operation"] in OPERATIONS:
+            parts, part = list(OPERATIONS[step["operation"]].parts), record.get("part")
             if not parts or part not in (None, *parts):
                 return None
             reference += f".{part}" if part in parts[1:] else ""
@@ -146,7 +147,7 @@ class History:
 
 
 def _transform_of(step: provenance.Step) -> str:
-    action = ACTIONS.get(step["operation"])
+    action = OPERATIONS.get(step["operation"])
     if action and action.transform:
         return f"{step['result']}.{action.transform}"
     return str(step["takes"].get(TRANSFORM, step["result"]))
@@ -158,17 +159,17 @@ def _typed_geometry(source: Source, record: Mapping[str, Any]) -> dict[str, Any]
     repeated = record.get("repeated_axes", "")
     grid = source.grid.select(dict.fromkeys(repeated, 0))
     geometry: dict[str, Any] = {}
-    if typed.axes.strip() and source.grid.axes != record.get("axes"):
+    if typed.axes and source.grid.axes != record.get("axes"):
         geometry["axes"] = grid.axes
-    if typed.pixel_size.strip() not in ("", inherited.get("pixel_size")):
+    if typed.texts[1] not in ("", inherited.get("pixel_size")):
         sizes = [
-            float(f"{size * conversion(unit, length_unit(grid)):.12g}")
+            float(f"{size * conversion(unit, grid.length_unit):.12g}")
             for axis, size, unit in zip(grid.axes, grid.spacing, grid.units, strict=True)
             if axis in "ZYX"
         ]
         geometry["pixel_size"] = sizes if len(set(sizes)) > 1 else sizes[0]
-    if typed.unit.strip() not in ("", inherited.get("unit")):
-        geometry["unit"] = length_unit(grid)
+    if typed.texts[2] not in ("", inherited.get("unit")):
+        geometry["unit"] = grid.length_unit
     return geometry
 
 

@@ -3,6 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+from napari.layers import Layer
+
+from napari_fovea.core.image.calibration import Calibration
+
 KEY = "fovea"
 FORMAT_VERSION = 1
 
@@ -27,3 +32,14 @@ def settled_axes(record: Mapping[str, Any]) -> str:
 
 def repeated_axes(metadata: Mapping[str, Any]) -> str:
     return str(record_of(metadata).get("repeated_axes", ""))
+
+
+def inherited_calibration(layer: Layer) -> Calibration:
+    """What the user typed for the layer that this one was made from, while it still applies."""
+    record = record_of(layer.metadata)
+    if len(record.get("axes", "")) != layer.ndim:
+        return Calibration()
+    earlier = record.get("correction")
+    if earlier and np.allclose(earlier["for_scale"], layer.scale[-2:]):
+        return Calibration.parse(settled_axes(record), earlier["pixel_size"], earlier["unit"])
+    return Calibration(settled_axes(record))

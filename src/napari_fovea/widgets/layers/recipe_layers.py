@@ -1,32 +1,28 @@
 """A recipe on layers: its results as layers, each with the steps that made it."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 from napari_fovea.batch.worker import this_version
 from napari_fovea.core.image import Image
-from napari_fovea.io.corrections import with_geometry
-from napari_fovea.recipe.catalogue import TRANSFORM
-from napari_fovea.recipe.geometry import Geometry, corrections_of
+from napari_fovea.core.image.calibration import Calibration
+from napari_fovea.core.operation import TRANSFORM
+from napari_fovea.recipe.geometry import Geometry, calibration_of
 from napari_fovea.recipe.model import Recipe, as_list, owner_of, renamed
 from napari_fovea.recipe.running import RecipeResult, run_recipe
-from napari_fovea.vessels.segmentation.result import VesselMask
 from napari_fovea.widgets.annotations.vessel_masks import mask_layer
-from napari_fovea.widgets.layers.geometry import describe
 from napari_fovea.widgets.layers.history import History
 from napari_fovea.widgets.layers.new_layer import NewLayer
 from napari_fovea.widgets.layers.results import Outcome, pixel_layer, with_open_axes
 from napari_fovea.widgets.layers.sources import Source
 
 
-def run_on_layers(
-    recipe: Recipe, sources: Mapping[str, Source], images: Mapping[str, Image]
-) -> Outcome:
-    """`images` are `sources` with all that their layers carry. The outcome's detail is tables."""
+def run_on_layers(recipe: Recipe, sources: Mapping[str, Source]) -> Outcome:
+    """The outcome's detail is the tables."""
     inputs = {name: _untyped(recipe.inputs[name], source) for name, source in sources.items()}
     recipe = replace(recipe, inputs=inputs)
-    result = run_recipe(recipe, images)
+    result = run_recipe(recipe, {name: source.image for name, source in sources.items()})
     history, keys = _history(recipe, sources, result)
     layers = []
     for name, image in reversed(result.saved.items()):
@@ -49,8 +45,12 @@ def only_denoises(recipe: Recipe) -> bool:
 
 def _untyped(geometry: Geometry, source: Source) -> Geometry:
     """The recipe's corrections give way to those that the user has typed for the layer."""
-    typed = {name for name, text in asdict(source.correction).items() if text.strip()}
-    return {name: value for name, value in corrections_of(geometry).items() if name not in typed}
+    typed = source.correction.as_plain()
+    return {
+        name: value
+        for name, value in calibration_of(geometry).as_plain().items()
+        if name not in typed
+    }
 
 
 def _history(
@@ -92,13 +92,13 @@ def _loaded_transforms(recipe: Recipe) -> set[str]:
 def _corrected(source: Source, geometry: Mapping[str, Any]) -> Source:
     if not geometry:
         return source
-    grid = with_geometry(source.image, **geometry).grid.with_samples(1)
+    grid = calibration_of(geometry).on_grid(source.image.grid).with_samples(1)
     grid = replace(grid, shape=source.grid.shape)
-    return replace(source, grid=grid, correction=describe(grid))
+    return replace(source, grid=grid, correction=Calibration.of(grid))
 
 
 def _layer(image: Image, on: Source, name: str, record: dict[str, Any]) -> NewLayer:
-    if isinstance(image, VesselMask):
+    if image.dtype == bool:
         layer = mask_layer(image, on, record)
         return replace(layer, options=layer.options | {"name": name})
     return pixel_layer(image, on, name, record)

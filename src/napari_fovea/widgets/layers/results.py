@@ -1,7 +1,7 @@
 """Results as layers that lie exactly on their inputs. All of this runs in the worker."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import dask.array
@@ -9,11 +9,12 @@ import numpy as np
 import zarr
 
 from napari_fovea.core.image import Image
+from napari_fovea.core.image.calibration import Calibration
 from napari_fovea.core.image.grid import Grid
 from napari_fovea.core.image.sampling import value_range
-from napari_fovea.io.slabs import arranged
+from napari_fovea.core.report import Report
 from napari_fovea.widgets.layers import provenance
-from napari_fovea.widgets.layers.geometry import ACQUIRED_KEY, describe, scale_and_affine
+from napari_fovea.widgets.layers.geometry import ACQUIRED_KEY, scale_and_affine
 from napari_fovea.widgets.layers.history import History
 from napari_fovea.widgets.layers.new_layer import (
     Kind,
@@ -66,11 +67,9 @@ def by_channel(
     ]
 
 
-def channel_lines(source: Source, findings: Sequence[str]) -> list[str]:
-    """A line of the message for each channel's finding."""
-    if len(findings) == 1:
-        return [f"{source.name}: {findings[0]}"]
-    return [f"{source.name}, channel {place}: {text}" for place, text in enumerate(findings)]
+def report_lines(source: Source, report: Report) -> list[str]:
+    """Each line of a report, for a panel that works on several layers."""
+    return [f"{source.name}: {line}" for line in report.message.splitlines()]
 
 
 def pixel_layer(result: Image, on: Source, name: str, record: Mapping[str, Any]) -> NewLayer:
@@ -139,7 +138,7 @@ def _placed(result: Image, on: Source, record: Mapping[str, Any]) -> tuple[Any, 
         if result.grid.size(axis) == 1 < on.grid.size(axis)
         and (axis not in present or on.image.grid.size(axis) == 1)
     )
-    lined_up = arranged(result, axes + colour)
+    lined_up = result.arranged(axes + colour)
     levels: list[Any] = [lined_up.data, *lined_up.levels]
     for place, axis in enumerate(axes):
         if axis in repeated:
@@ -150,7 +149,7 @@ def _placed(result: Image, on: Source, record: Mapping[str, Any]) -> tuple[Any, 
     if np.allclose(placement["scale"][-2:], on.placement["scale"][-2:]) and axes[-2:] == own[-2:]:
         notes |= _inherited(on, axes)
     acquired = on.acquired_axes if notes["axes_guessed"] else ""
-    metadata = metadata_of(result, **{ACQUIRED_KEY: acquired})
+    metadata = metadata_of(lined_up, **{ACQUIRED_KEY: acquired})
     options = placement | {"metadata": {provenance.KEY: {**record, **notes}, **metadata}}
     return (levels, options | {"multiscale": True}) if lined_up.levels else (levels[0], options)
 
@@ -166,8 +165,14 @@ def _inherited(on: Source, axes: str) -> dict[str, Any]:
     """The user's correction of the pixel size, which holds for the result too."""
     if not (on.correction.pixel_size or on.correction.unit):
         return {}
-    typed = asdict(describe(on.grid.reordered(axes)))
-    return {"correction": {**typed, "for_scale": on.placement["scale"][-2:].tolist()}}
+    _, size, unit = Calibration.of(on.grid.reordered(axes)).texts
+    return {
+        "correction": {
+            "pixel_size": size,
+            "unit": unit,
+            "for_scale": on.placement["scale"][-2:].tolist(),
+        }
+    }
 
 
 def _placement(grid: Grid, on: Source, borrowed: set[str] | None = None) -> dict[str, Any]:

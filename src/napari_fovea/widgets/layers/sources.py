@@ -10,15 +10,15 @@ from napari.layers import Image as ImageLayer
 from napari.layers import Layer
 from numpy.typing import ArrayLike, NDArray
 
+from napari_fovea.core.image import Image
+from napari_fovea.core.image.calibration import Calibration
 from napari_fovea.core.image.channels import stack_channels
 from napari_fovea.core.image.grid import Grid
-from napari_fovea.core.image.image import Details, Image
-from napari_fovea.core.image.padding import Padding
+from napari_fovea.core.image.serialisation import facts_of, with_facts
 from napari_fovea.widgets.layers import provenance
 from napari_fovea.widgets.layers.geometry import (
     ACQUIRED_KEY,
     USUAL_GUESS,
-    Correction,
     Guess,
     full_resolution,
     layer_grid,
@@ -27,7 +27,6 @@ from napari_fovea.widgets.layers.geometry import (
 
 PLACEMENT = ("scale", "translate", "rotate", "shear", "units", "axis_labels")
 LOOK = ("colormap", "contrast_limits", "gamma", "blending", "opacity")
-PADDING_KEY = "padding"
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,7 @@ class Source:
 
     image: Image
     grid: Grid
-    correction: Correction
+    correction: Calibration
     placement: dict[str, Any]
     matrix: NDArray[np.float64]
     look: dict[str, Any]
@@ -49,14 +48,12 @@ class Source:
     acquired_axes: str
 
     @classmethod
-    def of(cls, layer: Layer, correction: Correction, guess: Guess = USUAL_GUESS) -> "Source":
+    def of(cls, layer: Layer, correction: Calibration, guess: Guess = USUAL_GUESS) -> "Source":
         grid, data = layer_grid(layer, correction, guess), full_resolution(layer)
         is_image = isinstance(layer, ImageLayer)
         samples = data.shape[-1] if is_image and layer.rgb else 1
-        modality = str(layer.metadata.get("modality", ""))
-        image = Image.on(grid.with_samples(samples), data, layer.name, modality)
-        padding = Padding.from_plain(layer.metadata.get(PADDING_KEY))
-        image = image.changed(details=Details(is_labels=not is_image), padding=padding)
+        image = Image.on(grid.with_samples(samples), data, layer.name)
+        image = with_facts(image, {**layer.metadata, "is_labels": not is_image})
         # A result that was repeated along an axis, to line up with its input, counts once.
         repeated = provenance.repeated_axes(layer.metadata)
         image = image.select(dict.fromkeys(repeated, slice(1))) if repeated else image
@@ -86,12 +83,8 @@ class Source:
 
 def metadata_of(image: Image, **more: object) -> dict[str, Any]:
     """What a layer must carry of `image`, beside its pixels and their place."""
-    known = {
-        "modality": image.modality,
-        "intensity_unit": image.details.intensity_unit,
-        PADDING_KEY: image.padding and image.padding.as_plain(),
-    }
-    return {key: value for key, value in (known | more).items() if value}
+    known = facts_of(image) | {"is_labels": False} | more  # The kind of layer says that.
+    return {key: value for key, value in known.items() if value}
 
 
 def drawn_at(layer: Layer, points: ArrayLike) -> NDArray[np.float64]:

@@ -11,6 +11,7 @@ from napari.layers import Image, Labels, Layer, Points, Shapes
 
 from napari_fovea.core.errors import InputError
 from napari_fovea.core.execution.progress import staged_map
+from napari_fovea.core.image.calibration import Calibration
 from napari_fovea.core.image.grid import Grid
 from napari_fovea.registration.files import load_transform
 from napari_fovea.registration.transform import Drift, Transform, apply_transform
@@ -26,7 +27,7 @@ from napari_fovea.widgets.base.job import Work
 from napari_fovea.widgets.base.panel import Panel
 from napari_fovea.widgets.controls.forms import file_box, typed_path
 from napari_fovea.widgets.controls.pickers import LayerPicker, LayersPicker
-from napari_fovea.widgets.layers.geometry import Correction, Guess
+from napari_fovea.widgets.layers.geometry import Guess
 from napari_fovea.widgets.layers.new_layer import NewLayer
 from napari_fovea.widgets.layers.results import Outcome, image_layer, labels_layer, made_by
 from napari_fovea.widgets.layers.sources import Source
@@ -124,4 +125,4 @@ def _in_units_of(grid: Grid, source: Source) -> Source:
     """`source` as a guide for drawing `grid` at its own world coordinates, in its own units."""
     units = grid.reordered(source.grid.axes).units
     placement = source.placement | {"units": units}
-    return replace(source, grid=drawn_grid(source), correction=Correction(), placement=placement)
+    return replace(source, grid=drawn_grid(source), correction=Calibration(), placement=placement)

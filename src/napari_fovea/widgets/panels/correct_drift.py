@@ -7,7 +7,7 @@ import napari
 import pandas as pd
 from napari.layers import Layer
 
-from napari_fovea.registration.motion.stabilize import Stabilized, stabilize
+from napari_fovea.registration.motion.stabilize import stabilize
 from napari_fovea.widgets.annotations.transforms import SaveButtons, carrying
 from napari_fovea.widgets.base.job import Work
 from napari_fovea.widgets.base.panel import Panel
@@ -17,8 +17,6 @@ from napari_fovea.widgets.controls.table import Table
 from napari_fovea.widgets.layers.geometry import Guess
 from napari_fovea.widgets.layers.results import Outcome, by_channel, image_layer, made_by
 from napari_fovea.widgets.layers.sources import Source, as_channels
-
-MOST_FRAMES_NAMED = 8
 
 
 class CorrectDriftPanel(Panel):
@@ -62,24 +60,4 @@ def _stabilize(sources: list[Source], settings: dict[str, Any]) -> Outcome:
         layer = image_layer(image, source, f"{source.name} stabilized", own, **source.look)
         layers.append(carrying(layer, result.transforms, source, source))
     table = result.table
-    return Outcome(
-        layers, _describe(result, table), not result.reliable, (table, result.transforms)
-    )
-
-
-def _describe(result: Stabilized, table: pd.DataFrame) -> str:
-    first = result.transforms[0]
-    distance = (table[list(first.space.lower())] ** 2).sum(axis=1).max() ** 0.5
-    text = f"The specimen drifted by up to {distance:.3g} {first.unit}"
-    turn = table["angle"].abs().max()
-    text += f" and {turn:.2f}°." if turn else "."
-    if not result.reliable:
-        return (
-            f"{len(result.lost)} of {len(table)} frames match no other, so the drift is not known: "
-            "check the axes, or choose another channel."
-        )
-    if result.lost:
-        named = ", ".join(map(str, result.lost[:MOST_FRAMES_NAMED]))
-        named += ", …" * (len(result.lost) > MOST_FRAMES_NAMED)
-        text += f"\nFrames with nothing to go by were placed between their neighbours: {named}."
-    return text
+    return Outcome(layers, result.report().message, not result.reliable, (table, result.transforms))

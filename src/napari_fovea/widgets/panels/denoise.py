@@ -7,7 +7,6 @@ import napari
 
 from napari_fovea.core.execution.progress import staged_map
 from napari_fovea.denoising.denoise import Denoised, denoise, removed_by
-from napari_fovea.denoising.noise import NoiseModel
 from napari_fovea.widgets.base.job import Work
 from napari_fovea.widgets.base.panel import Panel
 from napari_fovea.widgets.base.preview import DryRun, Preview, Previewed
@@ -16,9 +15,9 @@ from napari_fovea.widgets.layers.geometry import Guess
 from napari_fovea.widgets.layers.new_layer import NewLayer
 from napari_fovea.widgets.layers.results import (
     Outcome,
-    channel_lines,
     image_layer,
     made_by,
+    report_lines,
     with_open_axes,
 )
 from napari_fovea.widgets.layers.sources import Source
@@ -53,7 +52,7 @@ class DenoisePanel(Panel):
 
 
 def _dry_run(source: Source, settings: dict[str, Any]) -> Previewed:
-    lines = _noise_lines(source, denoise(source.image, **settings, edges=False))
+    lines = report_lines(source, denoise(source.image, **settings, edges=False).report())
     layer = partial(image_layer, on=source, name=f"{source.name} preview", record={}, **source.look)
     return Previewed(source, layer, lines[0])
 
@@ -70,7 +69,7 @@ def _denoise(sources: list[Source], settings: dict[str, Any], add_removed: bool)
         if result.edges:
             name, part = f"{source.name} edges", record | {"part": "edges"}
             extras.append(image_layer(result.edges, source, name, part, **EDGES_LOOK))
-        lines += _noise_lines(source, result)
+        lines += report_lines(source, result.report())
     summary = [*lines[:MOST_MODELS_SHOWN], f"Ran on the {results[0].device}."]
     return Outcome(main + extras, "\n".join(summary))
 
@@ -80,19 +79,3 @@ def _removed_layer(source: Source, result: Denoised, record: dict[str, Any]) -> 
     reach = 3 * max(model.sigma for model in result.noise) or 1
     name = f"{source.name} removed"
     return image_layer(removed, source, name, record, contrast_limits=(-reach, reach))
-
-
-def _noise_lines(source: Source, result: Denoised) -> list[str]:
-    return channel_lines(source, list(map(_describe, result.noise)))
-
-
-def _describe(model: NoiseModel) -> str:
-    if not model.sigma:
-        return "no noise found."
-    text = f"noise σ {model.sigma:.3g}"
-    if model.gain:
-        sign = "+" if model.offset >= 0 else "−"
-        text += f", variance {model.gain:.3g} × signal {sign} {abs(model.offset):.3g}"
-    if any(model.correlation):
-        text += ", neighbours correlated {:.2f} down and {:.2f} across".format(*model.correlation)
-    return text + "."

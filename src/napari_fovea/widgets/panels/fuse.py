@@ -10,7 +10,8 @@ import numpy as np
 from matplotlib.colors import to_hex
 from napari.layers.utils.layer_utils import calc_data_range
 
-from napari_fovea.core.image.image import Details, Image
+from napari_fovea.core.image import Image
+from napari_fovea.core.image.metadata import Metadata
 from napari_fovea.fusion.fuse import BASELINES, Fused, Method, fuse
 from napari_fovea.widgets.base.job import Work
 from napari_fovea.widgets.base.panel import Panel
@@ -29,10 +30,6 @@ from napari_fovea.widgets.layers.sources import Source
 Record = dict[str, Any]
 
 COLORMAP_STOPS = 64
-CHOSEN_BECAUSE = {
-    "focus": "These are one scene at different focus, so Fuse chose focus.",
-    "variational": "These differ in more than focus, so Fuse chose variational.",
-}
 
 
 class FusePanel(Panel):
@@ -103,7 +100,7 @@ def _dry_run(sources: list[Source], settings: dict[str, Any], grey_only: bool) -
         return image_layer(first, on, "fused preview", {}, **look)
 
     with_most_sliders = max([on, *sources], key=lambda source: len(source.grid.axes))
-    return Previewed(with_most_sliders, layer, _summary(result, settings["method"] == "auto"))
+    return Previewed(with_most_sliders, layer, result.report().message)
 
 
 def _fuse(
@@ -125,7 +122,7 @@ def _fuse(
     if add_map:
         map_layer = _depth_layer if result.method == "focus" else _source_layer
         layers += [map_layer(*part) for part in by_channel(result.source, guides, record)]
-    return Outcome(layers, _summary(result, settings["method"] == "auto"))
+    return Outcome(layers, result.report().message)
 
 
 def _as_shown(sources: list[Source], grey_only: bool) -> dict[str, Any]:
@@ -167,7 +164,7 @@ def _depth_layer(depth: Image, on: Source, record: Record) -> NewLayer:
     step, first = np.float32(axis.spacing[0]), np.float32(axis.affine[0, -1])
     if on.image.grid.space == "ZYX":
         depth = _mapped(depth, lambda slices: first + step * slices)
-        depth = depth.changed(details=Details(intensity_unit=axis.units[0]))
+        depth = depth.changed(details=Metadata(intensity_unit=axis.units[0]))
     return image_layer(
         depth, on, f"{on.name} depth", record | {"part": "depth"}, colormap="viridis"
     )
@@ -185,14 +182,3 @@ def _mapped(image: Image, change: Callable[[Any], Any]) -> Image:
         for level in (image.data, *image.levels)
     )
     return image.changed(data=data, levels=levels)
-
-
-def _summary(result: Fused, was_auto: bool) -> str:
-    lines = [CHOSEN_BECAUSE[result.method] if was_auto else f"Fused by {result.method}."]
-    if was_auto and result.image.grid.space == "ZYX":
-        lines = ["These are volumes, so Fuse chose variational. For focus stacks, choose focus."]
-    if result.aligned:
-        lines.append("The slices were out of line, and were aligned first.")
-    if result.for_viewing:
-        lines.append("The result is for viewing: measure intensities on the sources.")
-    return " ".join(lines)

@@ -8,9 +8,8 @@ import numpy as np
 from napari.layers import Image, Layer, Shapes
 
 from napari_fovea.core.errors import InputError
-from napari_fovea.core.image.units import length_unit
 from napari_fovea.core.numerics.transforms import Affine, Float64Array
-from napari_fovea.registration.template.match_template import Match, Matches, match_template
+from napari_fovea.registration.template.match_template import Match, match_template
 from napari_fovea.widgets.base.job import Work
 from napari_fovea.widgets.base.panel import Panel
 from napari_fovea.widgets.controls.pickers import LayerPicker
@@ -70,7 +69,7 @@ def _rectangle(shapes: Shapes, on: Source, viewed: tuple[float, ...]) -> dict[st
 
 def _match(image: Source, settings: dict[str, Any]) -> Outcome:
     result = match_template(image.image, **as_keywords(settings))
-    table = result.table.assign(unit=length_unit(image.grid))
+    table = result.table.assign(unit=image.grid.length_unit)
     if not result.matches:
         return Outcome([], "No copy was found: lower the score, or widen the ranges.", True, table)
     # Channels are left out where they come first, so that the outlines show on each.
@@ -93,7 +92,7 @@ def _match(image: Source, settings: dict[str, Any]) -> Outcome:
     layer = drawing_layer(
         "shapes", outlines, image, f"{image.name} matches", record, ndim=len(axes), **look
     )
-    return Outcome([layer], _describe(result), not result.reliable, table)
+    return Outcome([layer], result.report().message, not result.reliable, table)
 
 
 def _outline(match: Match, on: Source, axes: str) -> Float64Array:
@@ -104,11 +103,3 @@ def _outline(match: Match, on: Source, axes: str) -> Float64Array:
     return np.column_stack(
         [along.get(axis, np.full(4, match.position.get(axis, 0))) for axis in axes]
     )
-
-
-def _describe(result: Matches) -> str:
-    best, count = result.matches[0], len(result.matches)
-    if not result.reliable:
-        return f"No good copy was found: the best scores only {best.score:.2f}."
-    found = "1 match, which" if count == 1 else f"{count} matches. The best"
-    return f"{found} scores {best.score:.2f}, at {best.angle:z.1f}° and scale {best.scale:.3f}."

@@ -13,9 +13,7 @@ from qtpy.QtWidgets import QComboBox, QLabel, QWidget
 from napari_fovea.core.image import Image
 from napari_fovea.core.numerics.transforms import Float64Array
 from napari_fovea.vessels.measurement.measure_vessels import VesselMeasurements, measure_vessels
-from napari_fovea.vessels.segmentation.result import VesselMask
 from napari_fovea.widgets.annotations import centrelines, regions
-from napari_fovea.widgets.annotations.vessel_masks import mask_of
 from napari_fovea.widgets.base.job import Work
 from napari_fovea.widgets.base.panel import Panel
 from napari_fovea.widgets.controls.forms import Form
@@ -93,7 +91,7 @@ class MeasureVesselsPanel(Panel):
             # Beside a flat mask, a third axis can only be time.
             self.intensity.guess = Guess("Z" if source.grid.space == "ZYX" else "T")
             beside["intensity"] = self.source(self.intensity)
-        mask = mask_of(self.vessels.layer, source)
+        mask = source.image
         return partial(_measure, source, mask, beside, outlines, self.settings.values())
 
     def show_outcome(self, outcome: Outcome, layers: list[Layer]) -> None:
@@ -181,18 +179,8 @@ def _measure(
         layers.append(centrelines.centreline_layer(drawing, column, source, record))
         layers.append(centrelines.junction_layer(measured, source, record))
     flags = [flag for flag in measured.summaries["flag"] if flag]
-    message = _describe(measured, flags, source.grid.space)
+    message = measured.report().message
     # A float mask can mark its own field, with NaN.
-    if not (isinstance(mask, VesselMask) or "region" in given or mask.dtype.kind == "f"):
+    if not (mask.padding or source.record or "region" in given or mask.dtype.kind == "f"):
         message += "\nThis mask has no field of view, so densities are over the whole image."
     return Outcome(layers, message, bool(flags), _Report(source.name, measured, drawing))
-
-
-def _describe(measured: VesselMeasurements, flags: list[str], space: str) -> str:
-    frames = len(measured.summaries)
-    extent = f"{frames} frames" if frames > 1 else f"{len(space)}D"
-    counts = f"{len(measured.segments):,} segments and {len(measured.junctions):,} junctions"
-    where = f" in {len(flags)} of {frames} frames" if frames > 1 else ""
-    warning = [f"Flagged{where} ({flags[0]})."] if flags else []
-    is_measured = measured.summaries["segments"].notna().any()
-    return "\n".join(warning + [f"{counts} in {extent}."] * bool(is_measured))

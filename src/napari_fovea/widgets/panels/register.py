@@ -14,7 +14,7 @@ from napari_fovea.core.execution.progress import stage, staged_map
 from napari_fovea.core.image import Image
 from napari_fovea.core.numerics.transforms import Float64Array
 from napari_fovea.registration.overlays import Comparison
-from napari_fovea.registration.register import Registered, register
+from napari_fovea.registration.register import register
 from napari_fovea.registration.transform import Transform, apply_transform
 from napari_fovea.widgets.annotations.transforms import SaveButtons, carrying, look_on_fixed
 from napari_fovea.widgets.base.job import Work
@@ -169,7 +169,7 @@ def _register(
                 layers.append(image_layer(draw(), fixed, name, own, contrast_limits=(0, 255)))
     if extras.field and not transform.is_linear:
         layers.append(_arrows(transform, fixed, f"{moving.name} deformation", record))
-    lines = _describe(result)
+    lines = [result.report().message, *([] if result.reliable else [WAYS_OUT])]
     if result.reliable and main.options["opacity"] != moving.look["opacity"]:
         lines.append(
             f"The result is see-through: hide '{moving.name}' to see it on the fixed image."
@@ -194,25 +194,3 @@ def _arrows(transform: Transform, fixed: Source, name: str, record: dict[str, An
     return drawing_layer(
         "vectors", vectors, fixed, name, record | {"part": "field"}, ndim=len(shown), **look
     )
-
-
-def _describe(result: Registered) -> list[str]:
-    transform = result.transform
-    shifts = ", ".join(
-        f"{axis.lower()} {_rounded(length)}"
-        for axis, length in zip(transform.space, transform.shift, strict=True)
-    )
-    found = f"Shift {shifts} {transform.unit}.\nAngle {transform.angle:z.2f}°, "
-    found += f"scale {transform.scale:.3f}"
-    found += ", mirrored." if transform.is_mirrored else "."
-    if not result.reliable:
-        return [result.message, WAYS_OUT, found]
-    return [
-        result.message,
-        found,
-        f"Score {result.score:.2f}: {result.model}, by {result.measure}.",
-    ]
-
-
-def _rounded(length: float) -> str:
-    return f"{length:z.0f}" if abs(length) >= 1000 else f"{round(length, 9):z.3g}"

@@ -18,7 +18,6 @@ from napari_fovea.core.errors import InputError
 from napari_fovea.core.parameters import Display
 from napari_fovea.recipe.files import load_recipe
 from napari_fovea.recipe.model import Recipe
-from napari_fovea.widgets.annotations.vessel_masks import mask_of
 from napari_fovea.widgets.base.job import Work
 from napari_fovea.widgets.base.panel import Panel
 from napari_fovea.widgets.controls.pickers import LayerPicker
@@ -114,8 +113,7 @@ class RunRecipePanel(Panel):
             return partial(run_recipe, **settings)
         self._show(recipe)  # The file may have been edited since it was chosen.
         sources = {picker.label: self.source(picker) for picker in self.pickers}
-        images = {one.label: mask_of(one.layers[0], sources[one.label]) for one in self.pickers}
-        return partial(run_on_layers, recipe, sources, images)
+        return partial(run_on_layers, recipe, sources)
 
     def show_outcome(self, outcome: Outcome, layers: list[Layer]) -> None:
         is_batch = isinstance(outcome.detail, BatchResult)

@@ -10,7 +10,8 @@ from magicgui.widgets import FloatSlider
 from napari.layers import Layer
 
 from napari_fovea.core.execution.progress import staged_map
-from napari_fovea.core.image.pixels import Mask, load
+from napari_fovea.core.image.arrays import Mask
+from napari_fovea.core.image.pixels import load_stored
 from napari_fovea.core.parameters import parameters
 from napari_fovea.io.scratch import LARGEST_PLAIN_SIDE
 from napari_fovea.vessels.segmentation.result import VesselSegmentation
@@ -22,19 +23,17 @@ from napari_fovea.widgets.base.preview import DryRun, Preview, Previewed
 from napari_fovea.widgets.controls.forms import Form
 from napari_fovea.widgets.controls.pickers import LayersPicker
 from napari_fovea.widgets.layers import provenance
-from napari_fovea.widgets.layers.results import Outcome, channel_lines, image_layer, made_by
+from napari_fovea.widgets.layers.results import Outcome, image_layer, made_by, report_lines
 from napari_fovea.widgets.layers.sources import Source
 
-MOST_LINES_SHOWN = 6
-# Up to this many pixels, a new threshold is quicker than a worker's round trip.
-INSTANT_PIXELS = 1 << 21
-KINDS = {"fundus": "a fundus photograph", "microscopy": "a microscope image", "volume": "a volume"}
-METHODS = {"network": "the network", "phase": "phase congruency"}
 ON_DISK = "This mask is too large for the slider: try Advanced > Sensitivity with Preview."
 PYRAMID = (
     f"{ON_DISK} It is a pyramid, on which napari cannot paint: to correct it by hand, segment a "
     f"crop of up to {LARGEST_PLAIN_SIDE:,} pixels a side."
 )
+MOST_LINES_SHOWN = 6
+# Up to this many pixels, a new threshold is quicker than a worker's round trip.
+INSTANT_PIXELS = 1 << 21
 
 
 @dataclass
@@ -47,7 +46,7 @@ class _Kept:
     edited: Mask
 
     def mask_at(self, sensitivity: float) -> Mask:
-        return load(self.result.mask_at(sensitivity), {}, self.axes)
+        return load_stored(self.result.mask_at(sensitivity), {}, self.axes)
 
     def redraw(self, layer: Layer, mask: Mask, sensitivity: float) -> None:
         """Show `mask` in `layer`, except where the user has painted or erased."""
@@ -121,7 +120,7 @@ class SegmentVesselsPanel(Panel):
 
 
 def _dry_run(source: Source, settings: dict[str, Any]) -> Previewed:
-    lines = _scene_lines(source, segment_vessels(source.image, **settings))
+    lines = report_lines(source, segment_vessels(source.image, **settings).report())
     return Previewed(source, partial(preview_layer, on=source), lines[0])
 
 
@@ -142,30 +141,11 @@ def _segment(sources: list[Source], settings: dict[str, Any], add_vesselness: bo
             name = f"{source.name} vesselness"
             part = {**record, "part": "vesselness"}
             maps.append(image_layer(result.vesselness, source, name, part, **look))
-        lines += _scene_lines(source, result)
-    warnings = [
-        _warning(source, result.mask.flags)
-        for source, result in zip(sources, results, strict=True)
-        if result.mask.flags
-    ]
-    message = "\n".join([*warnings, *lines][:MOST_LINES_SHOWN] + limits[:1])
-    return Outcome(masks + maps, message, bool(warnings), kept)
+        lines += report_lines(source, result.report())
+    message = "\n".join(lines[:MOST_LINES_SHOWN] + limits[:1])
+    return Outcome(masks + maps, message, any(result.mask.flags for result in results), kept)
 
 
 def _masks_at(kept: dict[Layer, _Kept], sensitivity: float, verdict: Outcome) -> Outcome:
     masks = staged_map(lambda one: one.mask_at(sensitivity), list(kept.values()))
     return replace(verdict, detail=(sensitivity, dict(zip(kept, masks, strict=True))))
-
-
-def _scene_lines(source: Source, result: VesselSegmentation) -> list[str]:
-    findings = [
-        f"taken for {KINDS[scene.kind]} with {scene.vessels} vessels, by {METHODS[result.method]}."
-        for scene in result.scenes
-    ]
-    return channel_lines(source, findings)
-
-
-def _warning(source: Source, flags: dict[tuple[int, int], str]) -> str:
-    reason, frames = next(iter(flags.values())), source.grid.size("T") * source.grid.size("C")
-    where = f" in {len(flags)} of {frames} frames" if frames > 1 else ""
-    return f"{source.name} is flagged{where} ({reason})."

@@ -12,7 +12,7 @@ from qtpy.QtWidgets import QApplication, QWidget
 from napari_fovea.core.errors import InputError
 from napari_fovea.core.explanation import explain
 from napari_fovea.core.parameters import parameters
-from napari_fovea.recipe.catalogue import ACTIONS, function_of, slots
+from napari_fovea.operations import OPERATIONS
 from napari_fovea.recipe.files import save_recipe
 from napari_fovea.recipe.model import FORMAT_VERSION, Recipe, as_list, owner_of, renamed
 from napari_fovea.recipe.parsing import ONLY_INPUT, parse_recipe, unused_name
@@ -52,12 +52,12 @@ def recipe_of(layer: Layer) -> Recipe:
         raise InputError(f"Fovea did not make '{layer.name}': select one of its results.")
     steps = _needed_for(owner_of(shown or record["steps"][-1]["result"]), history.steps)
     for step in steps:
-        if step["operation"] not in ACTIONS:
+        if step["operation"] not in OPERATIONS:
             raise InputError(f"Recipes have no step {step['operation']}: select another layer.")
     passed_on = {name for step in steps for name in _uses(step)}
     inputs = {key: dict(given) for key, given in history.inputs.items() if key in passed_on}
     wishes = {key: _input_name(given.pop("layer"), len(inputs)) for key, given in inputs.items()}
-    wishes |= {step["result"]: ACTIONS[step["operation"]].word for step in steps}
+    wishes |= {step["result"]: OPERATIONS[step["operation"]].result for step in steps}
     names: dict[str, str] = {}
     for key, wish in wishes.items():
         names[key] = unused_name(wish, names.values())
@@ -78,12 +78,12 @@ def _needed_for(result: str, steps: Mapping[str, provenance.Step]) -> list[prove
 
 
 def _entry(step: provenance.Step, names: Mapping[str, str], is_passed_on: bool) -> dict[str, Any]:
-    function = function_of(step["operation"])
+    function = OPERATIONS[step["operation"]].function
     defaults = {name: record.default for name, record in parameters(function).items()}
     settings = defaults | step["settings"]
     if is_passed_on and "output_type" in defaults:
         defaults["output_type"] = "float32"  # What a recipe passes on, unless it says otherwise.
-    left_out = {*slots(function), *ACTIONS[step["operation"]].parts}
+    left_out = {*OPERATIONS[step["operation"]].slots, *OPERATIONS[step["operation"]].parts}
     return {
         "operation": step["operation"],
         "result": names[step["result"]],

@@ -1,32 +1,12 @@
-"""Units as files spell them, and the grid that a file's sizes and origin give."""
+"""The grid that a file's sizes and origin give."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from napari_fovea.core.image.grid import PIXEL, Grid
-
-# napari's symbol, then the name in OME-Zarr, then other spellings.
-LENGTHS = {
-    "pm": ("picometer",),
-    "Å": ("angstrom", "å"),
-    "nm": ("nanometer",),
-    "µm": ("micrometer", "um", "μm", "micron", "\\u00b5m"),
-    "mm": ("millimeter",),
-    "cm": ("centimeter",),
-    "m": ("meter",),
-    "in": ("inch", "inches"),
-}
-TIMES = {
-    "ns": ("nanosecond",),
-    "µs": ("microsecond", "us", "μs", "usec"),
-    "ms": ("millisecond", "msec"),
-    "s": ("second", "sec"),
-    "min": ("minute",),
-    "h": ("hour", "hr"),
-    "d": ("day",),
-}
+from napari_fovea.core.image.grid import Grid
+from napari_fovea.core.image.units import PIXEL, symbol, units_along
 
 
 @dataclass(frozen=True)
@@ -36,19 +16,6 @@ class Step:
     size: float = 1.0
     unit: str = PIXEL
     origin: float = 0.0
-
-
-def symbol(spelling: object, known: Mapping[str, tuple[str, ...]]) -> str:
-    """The symbol among the `known` units, or "pixel" if it is none of them."""
-    word = str(spelling).strip().lower().replace("metre", "meter")
-    for short, names in known.items():
-        if word in (short.lower(), *names) or word.removesuffix("s") in names:
-            return short
-    return PIXEL
-
-
-def units_along(axis: str) -> Mapping[str, tuple[str, ...]]:
-    return TIMES if axis == "T" else LENGTHS if axis in "ZYX" else {}
 
 
 def upright_grid(shape: tuple[int, ...], axes: str, steps: Mapping[str, Step]) -> Grid:

@@ -1,15 +1,17 @@
-"""Between an image's own pixels and the size at which the methods work."""
+"""Other numbers of pixels over the same extent, and the blurs that rest on them."""
 
 from collections.abc import Sequence
 from functools import lru_cache
 from math import prod
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from napari_fovea.core.execution.parallel import kernel, over_rows
-from napari_fovea.core.image.pixels import Float32Array
-from napari_fovea.core.numerics.filters import gaussian
+from napari_fovea.core.image.arrays import Float32Array, Mask
+from napari_fovea.core.image.pixels import to_dtype
+from napari_fovea.core.numerics.filters import gaussian, masked_gaussian
 
 Places = NDArray[np.uint32]
 
@@ -41,10 +43,63 @@ def zoomed(shape: Sequence[int], zoom: float) -> tuple[int, ...]:
     return tuple(max(1, round(length * zoom)) for length in shape)
 
 
+def binned(values: Float32Array, factors: Sequence[int]) -> Float32Array:
+    """The mean of each block of `factors` pixels, without its NaN. Edge blocks may be smaller."""
+    if all(factor == 1 for factor in factors):
+        return values
+    blocks = [-(-length // factor) for length, factor in zip(values.shape, factors, strict=True)]
+    volume = np.ascontiguousarray(values, np.float32).reshape(-1, *values.shape[-2:])
+    out = np.empty((prod(blocks[:-2]), *blocks[-2:]), np.float32)
+    sides = (prod(factors[:-2]), *factors[-2:])
+    over_rows(_bin_rows, out[..., 0].size, out.shape[2] * prod(sides), volume, *sides, out)
+    return out.reshape(blocks)
+
+
+def halved_level(stored: NDArray[Any], axes: str, is_labels: bool) -> NDArray[Any]:
+    """The next level of a stored pyramid: 2 x 2 means in the stored type, or labels as they are."""
+    planes = np.moveaxis(stored, (axes.index("Y"), axes.index("X")), (-2, -1))
+    if is_labels:
+        small = planes[..., ::2, ::2]
+    else:
+        flat = planes.reshape(-1, *planes.shape[-2:]).astype(np.float32, copy=False)
+        small = to_dtype(binned(flat, (1, 2, 2)), stored.dtype)
+        small = small.reshape(*planes.shape[:-2], *small.shape[-2:])
+    return np.moveaxis(small, (-2, -1), (axes.index("Y"), axes.index("X")))
+
+
 def wide_blur(plane: Float32Array, sigma: float) -> Float32Array:
     """Close to a Gaussian blur, at a cost that does not grow with `sigma`."""
     zoom = min(1.0, COARSE_SIGMA / sigma)
     return resize(gaussian(resize(plane, zoomed(plane.shape, zoom)), sigma * zoom), plane.shape)
+
+
+def local_mean(plane: Float32Array, known: Mask, sigma: float) -> Float32Array:
+    """The `wide_blur` of the `known` pixels alone. It is zero far from any."""
+    return masked_gaussian(plane, known, sigma, wide_blur)
+
+
+@kernel
+def _bin_rows(
+    volume: Float32Array, deep: int, high: int, wide: int, out: Float32Array, start: int, stop: int
+) -> None:
+    depth, height, width = volume.shape
+    sums, counts = np.empty(width, np.float32), np.empty(width, np.float32)
+    for row in range(start, stop):
+        z, y = divmod(row, out.shape[1])
+        sums[:], counts[:] = 0, 0
+        for plane in range(z * deep, min((z + 1) * deep, depth)):
+            for line in range(y * high, min((y + 1) * high, height)):
+                values = volume[plane, line]
+                for x in range(width):
+                    is_known = values[x] == values[x]
+                    sums[x] += values[x] if is_known else np.float32(0)
+                    counts[x] += np.float32(is_known)
+        for x in range(out.shape[2]):
+            total, count = np.float32(0), np.float32(0)
+            for column in range(x * wide, min((x + 1) * wide, width)):
+                total += sums[np.uintp(column)]
+                count += counts[np.uintp(column)]
+            out[z, y, x] = total / count
 
 
 @lru_cache(maxsize=256)

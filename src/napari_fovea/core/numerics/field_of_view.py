@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage as ndi
 
-from napari_fovea.core.image.pixels import Float32Array, Mask
+from napari_fovea.core.image.arrays import Float32Array, Mask
 from napari_fovea.core.numerics.filters import gaussian
-from napari_fovea.vessels.segmentation.contrast import local_mean
+from napari_fovea.core.numerics.resize import local_mean
 
 CORNER_SHARE = 0.03
 # How far from the surround's colour the field starts, as shares of the field's own distance.
