@@ -15,6 +15,15 @@ contributions:
     - id: napari-fovea.segment_vessels
       title: Segment Vessels
       python_name: napari_fovea.widgets.panels.segment_vessels:SegmentVesselsPanel
+    - id: napari-fovea.stitch_tiles
+      title: Stitch Tiles
+      python_name: napari_fovea.widgets.panels.stitch_tiles:StitchTilesPanel
+    - id: napari-fovea.segment_retina
+      title: Segment Retina
+      python_name: napari_fovea.widgets.panels.segment_retina:SegmentRetinaPanel
+    - id: napari-fovea.measure_retina
+      title: Measure Retina
+      python_name: napari_fovea.widgets.panels.measure_retina:MeasureRetinaPanel
     - id: napari-fovea.match_template
       title: Match Template
       python_name: napari_fovea.widgets.panels.match_template:MatchTemplatePanel
@@ -68,7 +77,7 @@ contributions:
       title: "Denoise, Run Recipe: noisy confocal (simulated)"
       python_name: napari_fovea.widgets.plugin.samples:noisy_confocal
     - id: napari-fovea.sample_retina
-      title: "Segment Vessels: retina"
+      title: "Segment Vessels, Segment Retina: retina"
       python_name: napari_fovea.widgets.plugin.samples:retina
     - id: napari-fovea.sample_tissue_and_template
       title: "Match Template: tissue and a turned part of it"
@@ -85,6 +94,9 @@ contributions:
     - id: napari-fovea.sample_two_noisy_takes
       title: "Train Denoiser: two noisy takes (simulated)"
       python_name: napari_fovea.widgets.plugin.samples:two_noisy_takes
+    - id: napari-fovea.sample_tiles
+      title: "Stitch Tiles: shaded tiles (simulated)"
+      python_name: napari_fovea.widgets.plugin.samples:tiles
   readers:
     - command: napari-fovea.get_reader
       accepts_directories: true
@@ -112,6 +124,12 @@ contributions:
       display_name: Denoise
     - command: napari-fovea.segment_vessels
       display_name: Segment Vessels
+    - command: napari-fovea.stitch_tiles
+      display_name: Stitch Tiles
+    - command: napari-fovea.segment_retina
+      display_name: Segment Retina
+    - command: napari-fovea.measure_retina
+      display_name: Measure Retina
     - command: napari-fovea.match_template
       display_name: Match Template
     - command: napari-fovea.fusion_quality
@@ -141,13 +159,16 @@ contributions:
       - command: napari-fovea.register
       - command: napari-fovea.match_template
       - command: napari-fovea.correct_drift
+      - command: napari-fovea.stitch_tiles
     napari/layers/project:
       - command: napari-fovea.fuse
     napari/layers/segment:
       - command: napari-fovea.segment_vessels
+      - command: napari-fovea.segment_retina
     napari/layers/measure:
       - command: napari-fovea.fusion_quality
       - command: napari-fovea.measure_vessels
+      - command: napari-fovea.measure_retina
   sample_data:
     - key: focus_stack
       display_name: "Fuse: focus stack (simulated)"
@@ -162,7 +183,7 @@ contributions:
       display_name: "Denoise, Run Recipe: noisy confocal (simulated)"
       command: napari-fovea.sample_noisy_confocal
     - key: retina
-      display_name: "Segment Vessels: retina"
+      display_name: "Segment Vessels, Segment Retina: retina"
       command: napari-fovea.sample_retina
     - key: tissue_and_template
       display_name: "Match Template: tissue and a turned part of it"
@@ -176,6 +197,9 @@ contributions:
     - key: retina_and_vessels
       display_name: "Measure Vessels: retina and its mask"
       command: napari-fovea.sample_retina_and_vessels
+    - key: tiles
+      display_name: "Stitch Tiles: shaded tiles (simulated)"
+      command: napari-fovea.sample_tiles
     - key: two_noisy_takes
       display_name: "Train Denoiser: two noisy takes (simulated)"
       command: napari-fovea.sample_two_noisy_takes

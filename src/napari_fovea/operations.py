@@ -16,7 +16,10 @@ if TYPE_CHECKING:  # What editors and type checkers see of `napari_fovea.denoise
     from napari_fovea.registration.register import register as register
     from napari_fovea.registration.template.match_template import match_template as match_template
     from napari_fovea.registration.transform import apply_transform as apply_transform
+    from napari_fovea.stitching.stitch import stitch as stitch
     from napari_fovea.vessels.measurement.measure_vessels import measure_vessels as measure_vessels
+    from napari_fovea.vessels.retina.measure_retina import measure_retina as measure_retina
+    from napari_fovea.vessels.retina.segment_retina import segment_retina as segment_retina
     from napari_fovea.vessels.segmentation.segment_vessels import segment_vessels as segment_vessels
 
 _TABLE = (
@@ -69,6 +72,13 @@ _TABLE = (
         summary="Find the copies of a small image in large ones.",
     ),
     Operation(
+        "stitching.stitch:stitch",
+        result="stitched",
+        main="tiles",
+        command="stitch",
+        summary="Join overlapping tiles into one picture.",
+    ),
+    Operation(
         "denoising.denoise:denoise", result="denoised", command="denoise", summary="Remove noise."
     ),
     Operation(
@@ -84,6 +94,21 @@ _TABLE = (
         main="mask",
         command="measure",
         summary="Measure the vessels in masks.",
+    ),
+    Operation(
+        "vessels.retina.segment_retina:segment_retina",
+        result="retina",
+        main="photograph",
+        command="retina",
+        then="measure_retina",
+        summary="Find arteries, veins, disc and fovea, for research. A folder has a row an eye.",
+    ),
+    Operation(
+        "vessels.retina.measure_retina:measure_retina",
+        result="calibres",
+        main="mask",
+        command="calibres",
+        summary="Measure a retina from its mask and its disc, for research.",
     ),
     Operation("recipe.builtin_steps:calibrate", result="calibrated"),
     Operation("recipe.builtin_steps:take_channel", result="channel"),

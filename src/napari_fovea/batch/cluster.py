@@ -6,7 +6,7 @@ that is run again after its worker died does no harm.
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from napari_fovea.core.errors import InputError
 from napari_fovea.core.execution import driver
 from napari_fovea.core.execution.executors import Executor, executed_by
 from napari_fovea.core.image import Image
+from napari_fovea.core.image.arrays import computing_here
 
 CONNECT_SECONDS = 15
 # A case with more bytes of input than this is spread over the workers, block by block.
@@ -79,14 +80,16 @@ class Cluster:
         for task in spread:
             yield task, draft_case(start(task), self.spread)
 
-    def spread(self, delivery: Executor) -> Executor:
-        """`delivery`, with its blocks computed by the workers."""
+    def spread(self, executor: Executor) -> Executor:
+        """`executor`, with its blocks computed by the workers."""
 
         def deliver(plan: driver.Plan[Any]) -> list[Image]:
             in_turn = replace(plan.tiling, side_by_side=False)
             blocks = _RemoteBlocks(self.client, plan)
-            return delivery(
-                _RemotePlan(plan.grid, plan.estimates, plan.apply, in_turn, plan.outputs, blocks)
+            return executor(
+                _RemotePlan(
+                    plan.grid, plan.estimates, plan.apply, in_turn, plan.outputs, remote=blocks
+                )
             )
 
         return deliver
@@ -123,7 +126,7 @@ class _RemoteBlocks:
 
 @dataclass(frozen=True)
 class _RemotePlan(driver.Plan[Any]):
-    remote: _RemoteBlocks
+    remote: _RemoteBlocks = field(kw_only=True)
 
     def compute(self, block: driver.Block) -> list[NDArray[Any]]:
         return self.remote.take(block)
@@ -137,19 +140,13 @@ class _Sealed:
 
 
 def _draft_on_worker(task: _Sealed) -> Drafts:
-    _keep_reading_local()
-    return draft_case(task.content)
+    with computing_here():
+        return draft_case(task.content)
 
 
 def _compute_on_worker(plan: driver.Plan[Any], block: _Sealed) -> list[NDArray[Any]]:
-    _keep_reading_local()
-    with executed_by(driver.run):
+    with computing_here(), executed_by(driver.run):
         return plan.compute(block.content)
-
-
-def _keep_reading_local() -> None:
-    """A worker would hand a lazy file's chunks to the cluster, and wait for its own thread."""
-    dask.config.set(scheduler="synchronous")
 
 
 def _workers_died() -> InputError:

@@ -1,11 +1,14 @@
 """An operation's settings, read from its signature and docstring so that each is declared once."""
 
 import inspect
+import os
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import cache, wraps
+from functools import cache, reduce, wraps
 from math import isfinite, isnan
 from numbers import Integral, Real
+from operator import or_
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, ParamSpec, TypeVar, Union, get_args, get_origin
@@ -15,19 +18,23 @@ import numpy as np
 from annotated_types import Interval
 
 from napari_fovea.core.errors import InputError
+from napari_fovea.core.execution.parallel import blas_threads, thread_count
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 # "data" is whatever a front end must supply in its own way: images, points, a rectangle.
-Kind = Literal["flag", "whole", "number", "pair", "choice", "path", "data"]
+Kind = Literal["flag", "whole", "number", "pair", "choice", "channel", "path", "data"]
 KINDS: dict[object, Kind] = {
     bool: "flag",
     int: "whole",
     float: "number",
     tuple[float, float]: "pair",
+    int | str: "channel",
     Path: "path",
 }
+# A channel by its name, or counted from 0. `Image.channel_index` finds it.
+Channel = int | str | None
 # Goes in `Annotated`, for a number that may also be NaN.
 MAY_BE_NAN = "may be NaN"
 
@@ -87,6 +94,10 @@ class Parameter:
                 return f"a whole number,{bounds}".rstrip(",")
             case "number" if not self._in_range(value):
                 return f"a number,{bounds}".rstrip(",")
+            case "channel" if not isinstance(value, str) and not (
+                isinstance(value, Integral) and int(value) >= 0
+            ):
+                return "a channel's name, or a whole number, at least 0"
             case "pair" if not self._is_pair(value):
                 return f"two numbers, the lower first,{bounds}".rstrip(",")
         return None
@@ -131,7 +142,10 @@ def operation(function: Callable[Arguments, Result]) -> Callable[Arguments, Resu
     def checked(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         for name, value in signature.bind(*args, **kwargs).arguments.items():
             parameters(function)[name].check(value)
-        return function(*args, **kwargs)
+        # The one setting that caps every pool, NumPy's too.
+        is_capped = "NUMBA_NUM_THREADS" in os.environ
+        with blas_threads(thread_count()) if is_capped else nullcontext():
+            return function(*args, **kwargs)
 
     return checked
 
@@ -142,11 +156,11 @@ def _record(parameter: inspect.Parameter, help_text: str) -> Parameter:
         hint, *markers = get_args(hint)
     members = get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
     types = [member for member in members if member is not NoneType]
-    choices = get_args(types[0]) if get_origin(types[0]) is Literal else ()
+    choices = get_args(types[0]) if get_origin(types[0]) is Literal and not types[1:] else ()
     interval: Any = next((mark for mark in markers if isinstance(mark, Interval)), Interval())
     return Parameter(
         name=parameter.name,
-        kind="data" if len(types) > 1 else "choice" if choices else KINDS.get(types[0], "data"),
+        kind="choice" if choices else KINDS.get(reduce(or_, types), "data"),
         default=parameter.default,
         optional=NoneType in members,
         choices=choices,

@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 from napari_fovea.core.execution.memory import require_memory
 from napari_fovea.core.execution.progress import stage
 from napari_fovea.core.image import Image
+from napari_fovea.core.image.arrays import computed
 
 Key = tuple[slice, ...]
 
@@ -36,7 +37,7 @@ def slabs(image: Image, dtype: DTypeLike) -> Iterator[tuple[Key, NDArray[Any]]]:
     require_memory(2 * step * prod(shape[axis + 1 :]) * image.dtype.itemsize)
     for place, key in enumerate(keys):
         with stage(place / len(keys), (place + 1) / len(keys)):
-            pixels = np.ascontiguousarray(image.data[key], dtype)
+            pixels = np.ascontiguousarray(computed(image.data[key]), dtype)
         yield key, pixels
 
 

@@ -1,11 +1,7 @@
 """Steps that compute no pixels: what a widget does with its layers before and after a run."""
 
 from pathlib import Path
-from typing import Annotated
 
-from annotated_types import Interval
-
-from napari_fovea.core.errors import InputError
 from napari_fovea.core.image import Image
 from napari_fovea.core.image.calibration import Calibration, PixelSize
 from napari_fovea.core.image.channels import stack_channels
@@ -27,13 +23,9 @@ def calibrate(
 
 
 @operation
-def take_channel(image: Image, channel: Annotated[int, Interval(ge=0)]) -> Image:
-    """One index of C, counted from 0."""
-    if channel >= (count := image.grid.size("C")):
-        raise InputError(
-            f"'{image.name}' has no channel {channel}: choose one from 0 to {count - 1}."
-        )
-    return image.select({"C": channel})
+def take_channel(image: Image, channel: int | str) -> Image:
+    """One channel, by its name or counted from 0."""
+    return image.select({"C": image.channel_index(channel)})
 
 
 def read_transform(path: Path) -> Transform | Drift:

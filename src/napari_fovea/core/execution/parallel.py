@@ -5,16 +5,18 @@ napari's Labels colouring would. Kernels release the GIL and share this pool ins
 """
 
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack, contextmanager
 from contextvars import copy_context
-from functools import cache
+from functools import cache, lru_cache
 from itertools import pairwise
 from typing import Any, TypeVar, cast
 
 import numba
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from napari_fovea.core.execution.progress import checkpoint, stage
 from napari_fovea.core.image.arrays import on_this_thread
@@ -44,13 +46,41 @@ def thread_count() -> int:
     return int(numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
 
 
-if "NUMBA_NUM_THREADS" in os.environ:  # The one setting that caps every pool, NumPy's too.
-    threadpool_limits(thread_count(), "blas")
+class _BlasLimit:
+    """BLAS's threads are the whole process's, so the last caller to leave puts them back."""
+
+    def __init__(self) -> None:
+        self._lock, self._callers, self._limits = threading.Lock(), 0, ExitStack()
+
+    @contextmanager
+    def __call__(self, threads: int) -> Iterator[None]:
+        with self._lock:
+            if not self._callers:
+                self._limits.enter_context(_blas(len(sys.modules)).limit(limits=threads))
+            self._callers += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._callers -= 1
+                if not self._callers:
+                    self._limits.close()
+
+
+# `with blas_threads(1)` suits many small products, which BLAS's own threads only slow down.
+blas_threads = _BlasLimit()
+_thread = threading.local()
+
+
+@lru_cache(maxsize=1)
+def _blas(modules: int) -> Any:
+    """Looking for the libraries is slow, and only a new import can add one."""
+    return ThreadpoolController().select(user_api="blas")
 
 
 @cache
 def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(thread_count(), THREAD_NAME)
+    return ThreadPoolExecutor(thread_count(), THREAD_NAME, setattr, (_thread, "is_pooled", True))
 
 
 if hasattr(os, "register_at_fork"):  # A forked child has the pool but none of its threads.
@@ -58,7 +88,7 @@ if hasattr(os, "register_at_fork"):  # A forked child has the pool but none of i
 
 
 def _is_pool_thread() -> bool:
-    return threading.current_thread().name.startswith(THREAD_NAME + "_")
+    return hasattr(_thread, "is_pooled")
 
 
 def parallel_map(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:

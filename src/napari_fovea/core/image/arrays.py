@@ -1,6 +1,7 @@
 """NumPy, dask and zarr arrays, treated alike."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from math import prod
 from typing import Any, Protocol, TypeVar
@@ -38,6 +39,16 @@ def sliceable(data: Array) -> Any:
     import dask.array  # Slow to import, and NumPy arrays do not need it.
 
     return dask.array.asarray(data)
+
+
+@contextmanager
+def computing_here() -> Iterator[None]:
+    """Lazy arrays that are `computed` inside use this thread, and no scheduler."""
+    token = on_this_thread.set(True)
+    try:
+        yield
+    finally:
+        on_this_thread.reset(token)
 
 
 def computed(data: Any) -> NDArray[Any]:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from napari_fovea.core.errors import InputError
-from napari_fovea.core.image.arrays import Array, sliceable, with_axes
+from napari_fovea.core.image.arrays import Array, computed, sliceable, with_axes
 from napari_fovea.core.image.axes import array_axes, check_axes
 from napari_fovea.core.image.grid import Grid, Index
 from napari_fovea.core.image.metadata import NO_METADATA, Flags, Metadata
@@ -157,12 +157,27 @@ class Image:
         grid = self.grid.reordered(axes)
         return self.changed(grid=grid, data=data, levels=levels, padding=self.padding)
 
+    def channel_index(self, channel: int | str) -> int:
+        """The index along C of a channel, given by its name or counted from 0."""
+        names, count = self.details.channel_names, self.grid.size("C")
+        if isinstance(channel, str):
+            found = [at for at, name in enumerate(names) if _folded(name) == _folded(channel)]
+            if len(found) != 1:
+                known = f"its channels are {', '.join(names)}" if any(names) else "none has a name"
+                raise InputError(f"'{self.name}' has no one channel '{channel}': {known}.")
+            return found[0]
+        if not 0 <= channel < count:
+            raise InputError(
+                f"'{self.name}' has no channel {channel}: choose one from 0 to {count - 1}."
+            )
+        return channel
+
     def channels(self) -> list["Image"]:
         """One image for each index of C."""
         return [self.select(position) for position in self.grid.positions("C")]
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        return np.array(np.asarray(self.data), dtype, copy=copy)
+        return np.array(computed(self.data), dtype, copy=copy)
 
     def __repr__(self) -> str:
         return f"Image({self.name!r}, shape={self.shape}, axes={self.axes!r}, dtype={self.dtype})"
@@ -196,6 +211,10 @@ def as_image(
             f"or use an image of at least {smallest} x {smallest}."
         )
     return image
+
+
+def _folded(name: str) -> str:
+    return name.strip().casefold()
 
 
 def _as_array(data: Array) -> Array:

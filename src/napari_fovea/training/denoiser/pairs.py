@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from napari_fovea.core.errors import InputError
 from napari_fovea.core.execution.progress import checkpoint
 from napari_fovea.core.image import Image
-from napari_fovea.core.image.pixels import Float32Array, read
+from napari_fovea.core.image.arrays import Float32Array
+from napari_fovea.core.image.pixels import read
 from napari_fovea.denoising.channel import estimate
 
 TILE_SIDE = 64

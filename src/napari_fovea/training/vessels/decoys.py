@@ -8,7 +8,7 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from skimage import data, draw
 
-from napari_fovea.core.image.pixels import Float32Array
+from napari_fovea.core.image.arrays import Float32Array
 from napari_fovea.core.numerics.filters import gaussian
 from napari_fovea.training.vessels import examples, fluorescence
 from napari_fovea.training.vessels.examples import hills

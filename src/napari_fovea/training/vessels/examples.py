@@ -11,9 +11,9 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from torch.nn import functional
 
-from napari_fovea.core.image.pixels import Float32Array, Mask
+from napari_fovea.core.image.arrays import Float32Array, Mask
 from napari_fovea.core.numerics.filters import gaussian
-from napari_fovea.vessels.segmentation.resampling import resize
+from napari_fovea.core.numerics.resize import resize
 
 SIDE = 112
 # Every so many cases one is held aside, to choose settings by.

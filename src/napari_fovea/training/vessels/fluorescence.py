@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.random import Generator
 
-from napari_fovea.core.image.pixels import Float32Array
+from napari_fovea.core.image.arrays import Float32Array
 from napari_fovea.core.numerics.filters import gaussian
+from napari_fovea.core.numerics.resize import resize, zoomed
 from napari_fovea.training.vessels.examples import grain, hills
 from napari_fovea.training.vessels.trees import draw_tree, grow_tree, log_uniform
-from napari_fovea.vessels.segmentation.resampling import resize, zoomed
 
 
 def stained_vessels(

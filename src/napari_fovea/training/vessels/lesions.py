@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.random import Generator
 
-from napari_fovea.core.image.pixels import Float32Array
+from napari_fovea.core.image.arrays import Float32Array
 from napari_fovea.core.numerics.filters import gaussian
 from napari_fovea.training.vessels.examples import SIDE, hills
 from napari_fovea.training.vessels.trees import draw_tree, grow_tree, log_uniform

@@ -9,7 +9,7 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from skimage.morphology import skeletonize
 
-from napari_fovea.core.image.pixels import Float32Array, Mask
+from napari_fovea.core.image.arrays import Float32Array, Mask
 from napari_fovea.core.numerics.filters import gaussian
 from napari_fovea.training.vessels import examples, fluorescence
 from napari_fovea.training.vessels.decoys import decoys

@@ -10,8 +10,10 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from skimage.morphology import skeletonize
 
-from napari_fovea.core.image.pixels import Float32Array, Mask
+from napari_fovea.core.image.arrays import Float32Array, Mask
+from napari_fovea.core.numerics.field_of_view import find_field, shrunk
 from napari_fovea.core.numerics.filters import gaussian
+from napari_fovea.core.numerics.resize import resize, zoomed
 from napari_fovea.training.vessels import examples
 from napari_fovea.training.vessels.examples import SIDE, Example, grain, hills
 from napari_fovea.training.vessels.lesions import LESIONS
@@ -21,8 +23,6 @@ from napari_fovea.vessels.segmentation.contrast import (
     local_contrast,
     typical_deviation,
 )
-from napari_fovea.vessels.segmentation.field import find_field, shrunk
-from napari_fovea.vessels.segmentation.resampling import resize, zoomed
 
 # Photographs are stored at this field diameter, and seen at these.
 STORED_DIAMETER = 920
