@@ -18,6 +18,7 @@ from napari_fovea.core.image.calibration import Calibration
 from napari_fovea.io import formats, slices
 from napari_fovea.io.formats import PathLike
 from napari_fovea.io.guards import decoding
+from napari_fovea.io.series import SeveralSeriesError
 from napari_fovea.io.slabs import slabs
 
 LARGEST_LOADED = 1 << 26
@@ -68,6 +69,22 @@ def read(
         return _loaded_if_small(image)
 
 
+def list_series(path: PathLike) -> list[str]:
+    """A short name for each image in a file or folder."""
+    try:
+        _open([formats.absolute(path)], None)
+    except SeveralSeriesError as error:
+        return [f"series {number + 1}" for number in range(len(error.choices))]
+    return [""]
+
+
+def read_tiles(path: PathLike, *, series: int | None = None) -> list[Image]:
+    """The tiles of a mosaic."""
+    if series is not None:
+        return [read(path, series=series)]
+    return [read(path, series=number + 1) for number in range(len(list_series(path)))]
+
+
 def _open(paths: list[Path], series: int | None) -> Image:
     """Reads headers alone: the image holds a dask array."""
     path, is_list = paths[0], len(paths) > 1
@@ -77,7 +94,7 @@ def _open(paths: list[Path], series: int | None) -> Image:
     if not files:
         raise InputError(f"'{folder.name}' holds no images: choose the folder that they are in.")
     if dicom := [file for file in files if formats.file_format(file) == "dicom"]:
-        from napari_fovea.io.dicom import load_files  # Slow to import.
+        from napari_fovea.io.formats.dicom.reader import load_files  # Slow to import.
 
         return load_files(folder, dicom, series)
     return (

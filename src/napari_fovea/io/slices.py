@@ -62,7 +62,7 @@ def load_folder(folder: Path, files: list[Path], series: int | None) -> Image:
     run = runs[chosen] if runs else names
     first = run[0].path
     if len(run) == 1 or (
-        formats.file_format(first) == "tiff" and formats.module_of("tiff").spans_files(first)
+        formats.file_format(first) == "tiff" and formats.module_of("tiff.reader").spans_files(first)
     ):
         return formats.load(first)
     counts = _counts(folder, run) if runs else {UNNAMED: len(run)}

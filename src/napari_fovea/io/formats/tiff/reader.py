@@ -14,7 +14,9 @@ from napari_fovea.core.execution.progress import checkpoint
 from napari_fovea.core.image import Image
 from napari_fovea.core.image.axes import COLOUR_SAMPLES, UNNAMED, guess_axes
 from napari_fovea.core.image.metadata import Metadata
-from napari_fovea.io import embedded_metadata, ome_tiff, tiff_tags
+from napari_fovea.io import embedded_metadata
+from napari_fovea.io.formats.tiff import ome as ome_tiff
+from napari_fovea.io.formats.tiff import tags as tiff_tags
 from napari_fovea.io.guards import damaged, require_within_limits
 from napari_fovea.io.lazy import (
     LARGEST_WHOLE_PLANE,

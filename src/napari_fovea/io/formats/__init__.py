@@ -42,7 +42,9 @@ def load(path: Path, series: int | None = None) -> Image:
                 f"'{path.name}' is not TIFF, PNG, JPEG, PPM, DICOM, NIfTI or OME-Zarr: "
                 "export it as one of them."
             )
-        image: Image = module_of(name).load(path, series)
+        image: Image = module_of(name + ".reader" * (name in ("tiff", "dicom", "ome_zarr"))).load(
+            path, series
+        )
     return image
 
 

@@ -15,10 +15,10 @@ from napari_fovea.core.image import Image
 from napari_fovea.core.image.grid import Grid
 from napari_fovea.core.image.units import LENGTHS, PIXEL, conversion, symbol
 from napari_fovea.io import embedded_metadata
+from napari_fovea.io.formats.tiff.tags import Stated
 from napari_fovea.io.lazy import LARGEST_WHOLE_PLANE
 from napari_fovea.io.slabs import TILE_SIDE, in_storage_order, is_banded, slabs
 from napari_fovea.io.steps import Step, steps_of, upright_grid
-from napari_fovea.io.tiff_tags import Stated
 
 PIXEL_TYPES = ("int8", "int16", "int32", "uint8", "uint16", "uint32", "float32", "float64")
 SIZE_FIELDS = {"T": "TimeIncrement", **{axis: f"PhysicalSize{axis}" for axis in "ZYX"}}

@@ -12,7 +12,7 @@ from napari_fovea.core.image import Image
 from napari_fovea.core.image.grid import Grid
 from napari_fovea.core.image.metadata import Metadata
 from napari_fovea.core.image.units import PIXEL
-from napari_fovea.io.dicom_frames import Frame, Vector, frames_of
+from napari_fovea.io.formats.dicom.frames import Frame, Vector, frames_of
 from napari_fovea.io.lazy import stack_planes
 from napari_fovea.io.series import choose, size_text
 from napari_fovea.io.slabs import in_storage_order

@@ -9,7 +9,7 @@ import pydicom
 from pydicom import uid
 from pydicom.dataset import Dataset
 
-from napari_fovea.io.dicom_pixels import (
+from napari_fovea.io.formats.dicom.pixels import (
     PIXEL_FIELDS,
     Decoder,
     is_seekable,
