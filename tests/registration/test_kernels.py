@@ -11,7 +11,11 @@ from napari_fovea.core.numerics.transforms import Affine, rotation
 from napari_fovea.registration.linear.fourier_mellin import fourier_mellin
 from napari_fovea.registration.linear.refinement import align_neighbours
 from napari_fovea.registration.similarity import information
-from napari_fovea.registration.similarity.correlation import SAME_CONTRAST, patch_sums, pulls
+from napari_fovea.registration.similarity.correlation import (
+    SAME_CONTRAST,
+    normal_equations,
+    patch_sums,
+)
 from napari_fovea.registration.similarity.frames import Frame, Pair, Pyramid
 from napari_fovea.registration.similarity.orientation import orientation_field
 from napari_fovea.registration.template.eigen_templates import (
@@ -50,11 +54,11 @@ def test_patch_sums(shape, side, seed):
 def test_a_patch_pulls_by_its_own_shift_whatever_the_gain(seed):
     fixed, shift = texture((24, 24), 3, seed), np.array([0.1, -0.15])
     warped = 0.5 * ndi.shift(fixed, -shift, mode="nearest") + 3
-    found = pulls(patch_sums(fixed, warped, (8, 8)), SAME_CONTRAST)
+    found = normal_equations(patch_sums(fixed, warped, (8, 8)), SAME_CONTRAST)
     middle = (slice(8, 16),) * 2
     assert found.ncc[4] == pytest.approx(np.corrcoef(fixed[middle].flat, warped[middle].flat)[0, 1])
     np.testing.assert_allclose(
-        np.linalg.solve(found.stiffness[4], found.force[4]), shift, atol=0.04
+        np.linalg.solve(found.hessian[4], found.gradient[4]), shift, atol=0.04
     )
 
 
@@ -89,8 +93,8 @@ def test_the_force_of_mutual_information(shape, seed):
     slope = np.gradient(np.log(counts / counts.sum(axis=1, keepdims=True)), axis=0) * last
     pull = ndi.map_coordinates(slope, [fixed * last, warped * last], order=1, mode="nearest")
     expected = [(pull * part)[..., 1:-1, 1:-1].sum() for part in central_differences(fixed)]
-    force, _ = information.information_terms(fixed, warped, [4] * len(shape))
-    np.testing.assert_allclose(force.sum(axis=0), expected, atol=0.02)
+    gradient, _ = information.information_terms(fixed, warped, [4] * len(shape))
+    np.testing.assert_allclose(gradient.sum(axis=0), expected, atol=0.02)
 
 
 @pytest.fixture(scope="module")

@@ -98,10 +98,10 @@ def align(pair: Pair, request: Request, start: Affine | None = None) -> Alignmen
     pose = simplest(fit, searched)
     mapping: SpatialMap = pose.inverse() if is_swapped else pose
     if request.smoothness is not None:
-        measure = local_measure(finding.trial.fit.pulls)
+        measure = local_measure(finding.trial.fit.equations)
         with stage(linear_share, 1):
             mapping = deform(pair, affine_part(mapping), measure, request.smoothness)
-    return Alignment(mapping, finding.verdict, fit.pulls.score, measure.name)
+    return Alignment(mapping, finding.verdict, fit.equations.score, measure.name)
 
 
 def align_across_units(pair: Pair, request: Request, fixed: Grid, moving: Grid) -> Alignment:

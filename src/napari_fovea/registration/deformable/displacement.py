@@ -22,10 +22,10 @@ from napari_fovea.registration.similarity.correlation import (
     COUNT,
     FIXED,
     SAME_CONTRAST,
-    Measure,
+    Metric,
+    normal_equations,
     patch_centres,
     patch_sums,
-    pulls,
 )
 from napari_fovea.registration.similarity.frames import Frame, Pair
 
@@ -45,28 +45,28 @@ LEAST_VOLUME = 0.1
 
 
 @dataclass(frozen=True)
-class Springs:
+class Regularisation:
     """The weights on stretching and bending, and how many pixels across the fit starts."""
 
     stretching: float
     bending: float
     coarsest_side: int
 
-    def scaled(self, factor: float) -> "Springs":
+    def scaled(self, factor: float) -> "Regularisation":
         return replace(self, stretching=factor * self.stretching, bending=factor * self.bending)
 
 
 # By dimension, and by whether the contrast is the same. Like images give sharp pulls, which a stiff
 # field averages. Unlike ones agree only on their boldest structures, which the field must follow.
 SPRINGS = {
-    (2, True): Springs(2.0, 900.0, 48),
-    (2, False): Springs(0.3, 1.8, 100),
-    (3, True): Springs(3.0, 90.0, 32),
-    (3, False): Springs(0.3, 9.0, 32),
+    (2, True): Regularisation(2.0, 900.0, 48),
+    (2, False): Regularisation(0.3, 1.8, 100),
+    (3, True): Regularisation(3.0, 90.0, 32),
+    (3, False): Regularisation(0.3, 9.0, 32),
 }
 
 
-def deform(pair: Pair, pose: Affine, measure: Measure, smoothness: float) -> Deformation:
+def deform(pair: Pair, pose: Affine, measure: Metric, smoothness: float) -> Deformation:
     """Fit the field on each level, coarse to fine, starting from `pose`."""
     springs = SPRINGS[pair.ndim, measure is SAME_CONTRAST].scaled(smoothness)
     levels = pair.levels_from(pair.spacing_for(springs.coarsest_side))
@@ -116,7 +116,7 @@ def _squeezed(field: Float64Array) -> Mask:
 class _Lattice:
     """The nodes of one level: one at the centre of each patch. Fields are in the fixed world."""
 
-    def __init__(self, fixed: Frame, moving: Frame, pose: Affine, measure: Measure) -> None:
+    def __init__(self, fixed: Frame, moving: Frame, pose: Affine, measure: Metric) -> None:
         self.fixed, self.moving, self.pose, self.measure = fixed, moving, pose, measure
         ndim = len(fixed.shape)
         side = max(NODE_SPACING, (fixed.values.size / MOST_NODES) ** (1 / ndim))
@@ -131,9 +131,9 @@ class _Lattice:
         contrast = np.abs(self.differences.sign() @ brightness.ravel())
         self.likeness = np.exp(-EDGE_SENSITIVITY * contrast)
 
-    def improved(self, field: Float32Array, springs: Springs) -> Float32Array:
+    def improved(self, field: Float32Array, springs: Regularisation) -> Float32Array:
         """`field` after one step."""
-        force, stiffness = self._data_terms(field)
+        gradient, hessian = self._data_terms(field)
         # In pixels of this level, so that one set of weights serves all levels.
         moves = field.reshape(len(field), -1).T / np.float32(self.fixed.spacing)
         strain = np.linalg.norm(self.differences @ moves, axis=1)
@@ -147,15 +147,15 @@ class _Lattice:
         def resistance(flat: Float32Array) -> Float32Array:
             checkpoint()
             change = flat.reshape(moves.shape)
-            return np.ravel(np.einsum("nab,nb->na", stiffness, change) + penalty(change))
+            return np.ravel(np.einsum("nab,nb->na", hessian, change) + penalty(change))
 
         own = laplacian.diagonal()[:, None]
-        diagonal = np.einsum("naa->na", stiffness) + own * (
+        diagonal = np.einsum("naa->na", hessian) + own * (
             springs.stretching + springs.bending * own
         )
         system = LinearOperator((moves.size,) * 2, resistance, dtype=np.float32)
         jacobi = sparse.diags_array(1 / (diagonal.ravel() + np.float32(1e-6)))
-        step = cg(system, -(force + penalty(moves)).ravel(), maxiter=SOLVER_STEPS, M=jacobi)[0]
+        step = cg(system, -(gradient + penalty(moves)).ravel(), maxiter=SOLVER_STEPS, M=jacobi)[0]
         step = step.reshape(moves.shape)
         step /= np.maximum(np.linalg.norm(step, axis=1, keepdims=True) / LONGEST_STEP, 1)
         return np.asarray(field + self.fixed.spacing * step.T.reshape(field.shape), np.float32)
@@ -168,10 +168,10 @@ class _Lattice:
         warped = warp(moving.values, to_moving @ fixed.to_world, fixed.shape, offsets=offsets)
         sums = patch_sums(fixed.values, warped, self.sides).astype(np.float32)
         window = [WINDOW_SIGMAS[len(field)]] * len(field)
-        found = pulls(gaussian(sums, [*window, 0, 0]), self.measure)
+        found = normal_equations(gaussian(sums, [*window, 0, 0]), self.measure)
         to_pixels, pixels = fixed.to_index.linear * fixed.spacing, prod(self.sides)
-        force, stiffness = found.force @ to_pixels, to_pixels.T @ found.stiffness @ to_pixels
-        return (force / pixels).astype(np.float32), (stiffness / pixels).astype(np.float32)
+        gradient, hessian = found.gradient @ to_pixels, to_pixels.T @ found.hessian @ to_pixels
+        return (gradient / pixels).astype(np.float32), (hessian / pixels).astype(np.float32)
 
 
 def _differences(shape: tuple[int, ...], distances: Float64Array) -> sparse.csr_array:

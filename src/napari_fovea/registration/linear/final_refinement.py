@@ -13,8 +13,8 @@ from napari_fovea.registration.linear.verdict import TIE, Judge, Trial
 from napari_fovea.registration.similarity.correlation import (
     ANY_CONTRAST,
     SAME_CONTRAST,
-    Measure,
-    Pulls,
+    Metric,
+    NormalEquations,
     ncc,
 )
 from napari_fovea.registration.similarity.frames import Frame, Pair
@@ -28,7 +28,7 @@ SIGNIFICANT = 3.0
 WHOLE_PIXEL = 0.02
 
 
-def settle(pair: Pair, trial: Trial, is_ambiguous: bool) -> tuple[Fit, Measure]:
+def settle(pair: Pair, trial: Trial, is_ambiguous: bool) -> tuple[Fit, Metric]:
     """The finest fit. Across modalities two measures compete, and the edges decide."""
     rough = trial.fit
     coarsest = rough.fitter.fixed.spacing
@@ -36,11 +36,11 @@ def settle(pair: Pair, trial: Trial, is_ambiguous: bool) -> tuple[Fit, Measure]:
         if pair.ndim == 2:
             pair = Pair(pair.fixed.sharpened(), pair.moving.sharpened())
         return refine(pair, rough.pose, rough.fitter.model, SAME_CONTRAST, coarsest), SAME_CONTRAST
-    judge, is_alike = Judge(pair, REFEREE_SIDES[pair.ndim]), rough.pulls.is_same_contrast
+    judge, is_alike = Judge(pair, REFEREE_SIDES[pair.ndim]), rough.equations.is_same_contrast
     measures = [SAME_CONTRAST] if is_alike else [ANY_CONTRAST, MUTUAL_INFORMATION]
 
-    def best_of(poses: list[Affine], model: LinearModel) -> tuple[Fit, Measure]:
-        def refined(task: tuple[Affine, Measure]) -> tuple[Fit, Measure]:
+    def best_of(poses: list[Affine], model: LinearModel) -> tuple[Fit, Metric]:
+        def refined(task: tuple[Affine, Metric]) -> tuple[Fit, Metric]:
             pose, measure = task
             return refine(pair, pose, model, measure, coarsest), measure
 
@@ -74,7 +74,7 @@ def _are_as_sharp(pair: Pair, fit: Fit) -> bool:
     return roughness[1] < ROUGHER * roughness[0]
 
 
-def local_measure(rough: Pulls) -> Measure:
+def local_measure(rough: NormalEquations) -> Metric:
     """The measure for a deformation, which holds to the sign of the contrast if there is one."""
     if rough.is_same_contrast:
         return SAME_CONTRAST

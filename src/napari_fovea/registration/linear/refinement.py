@@ -11,8 +11,8 @@ from napari_fovea.core.numerics.transforms import Affine, Float64Array
 from napari_fovea.registration.linear.models import LinearModel, distance, generators, moved
 from napari_fovea.registration.similarity.correlation import (
     SAME_CONTRAST,
-    Measure,
-    Pulls,
+    Metric,
+    NormalEquations,
     patch_centres,
 )
 from napari_fovea.registration.similarity.frames import Frame, Pair, Pyramid, normalised
@@ -33,17 +33,17 @@ class Fit:
     """A pose, and what the patches made of it just before its last, small step."""
 
     pose: Affine
-    pulls: Pulls
+    equations: NormalEquations
     fitter: "Fitter"
 
     @cached_property
     def _normal(self) -> Float64Array:
-        return self.fitter.normal_matrix(self.pulls)
+        return self.fitter.normal_matrix(self.equations)
 
     @cached_property
     def uncertainty(self) -> float:
         """The standard error of where pixels go, in world units, from how patches disagree."""
-        votes = np.einsum("pam,pa->pm", self.fitter.jacobian, self.pulls.force)
+        votes = np.einsum("pam,pa->pm", self.fitter.jacobian, self.equations.gradient)
         spread = np.linalg.solve(self._normal, votes.T)
         return float(np.sqrt(np.sum(self.fitter.metric * (spread @ spread.T))))
 
@@ -77,27 +77,27 @@ class Fitter:
     def move(self, amounts: Float64Array) -> Affine:
         return moved(self.model, amounts, self.fixed.centre)
 
-    def compare(self, moving: Frame, pose: Affine, measure: Measure) -> Pulls:
+    def compare(self, moving: Frame, pose: Affine, measure: Metric) -> NormalEquations:
         warped = measure.view(moving).seen_from(self.fixed, pose)
         return measure.compare(measure.view(self.fixed).values, warped, self.sides)
 
-    def normal_matrix(self, found: Pulls) -> Float64Array:
+    def normal_matrix(self, found: NormalEquations) -> Float64Array:
         """Damped a little, so that what the image does not determine stays as it is."""
         moves = len(self.metric)
-        resisted = (found.stiffness @ self.jacobian).reshape(-1, moves)
+        resisted = (found.hessian @ self.jacobian).reshape(-1, moves)
         normal = self.jacobian.reshape(-1, moves).T @ resisted
         damping = DAMPING * normal[-1, -1] / self.metric[-1, -1] + DAMPING / self.fixed.spacing**2
         return np.asarray(normal + damping * self.metric)
 
     def fit(
-        self, moving: Frame, pose: Affine, measure: Measure, settled: float, steps: int = STEPS
+        self, moving: Frame, pose: Affine, measure: Metric, settled: float, steps: int = STEPS
     ) -> Fit:
         """Step from `pose` until a step is shorter than `settled` pixels."""
         gain, previous = 1.0, None
         for _ in range(steps):
             found = self.compare(moving, pose, measure)
-            force = found.force.ravel() @ self.jacobian.reshape(-1, len(self.metric))
-            step = np.linalg.solve(self.normal_matrix(found), force)
+            gradient = found.gradient.ravel() @ self.jacobian.reshape(-1, len(self.metric))
+            step = np.linalg.solve(self.normal_matrix(found), gradient)
             if previous is not None:
                 # Noise stiffens the patches and shortens the steps: the last two show by how much.
                 left = (step @ self.metric @ previous) / (previous @ self.metric @ previous)
@@ -117,7 +117,7 @@ def patch_sides(shape: tuple[int, ...]) -> list[int]:
     return [max(side, 4 if len(shape) - axis <= 2 else 2) for axis, side in enumerate(sides)]
 
 
-def refine(pair: Pair, pose: Affine, model: LinearModel, measure: Measure, coarsest: float) -> Fit:
+def refine(pair: Pair, pose: Affine, model: LinearModel, measure: Metric, coarsest: float) -> Fit:
     """Fit on every level from the pixel size `coarsest` to the finest that both images have."""
     levels, fits = pair.levels_from(coarsest), list[Fit]()
     done, work = 0.0, sum(level.values.size for level in levels)
@@ -147,4 +147,4 @@ def align_neighbours(
     fit = refine(pair, start, "similarity", SAME_CONTRAST, pair.spacing_for(COARSEST_SIDE))
     before = fit.fitter.compare(pair.moving.levels[0], start, SAME_CONTRAST)
     is_clear = distance(fit.pose, start, pair.fixed.frame.corners) > 3 * fit.uncertainty
-    return fit.pose if is_clear and fit.pulls.score > before.score else start
+    return fit.pose if is_clear and fit.equations.score > before.score else start

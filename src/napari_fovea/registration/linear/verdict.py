@@ -53,7 +53,9 @@ class Trial:
     @property
     def is_plain(self) -> bool:
         """Whether one modality matches so well that no other pose can."""
-        return self.fit.pulls.is_same_contrast and self.agreement > PLAIN_AGREEMENT[self.pose.ndim]
+        return (
+            self.fit.equations.is_same_contrast and self.agreement > PLAIN_AGREEMENT[self.pose.ndim]
+        )
 
     @property
     def pose(self) -> Affine:

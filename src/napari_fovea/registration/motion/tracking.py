@@ -141,7 +141,7 @@ def _searched(pair: Pair, guess: Affine, model: LinearModel) -> Located | None:
     if prominence < LEAST_PROMINENCE:
         return None
     fit = refine(pair, pose, model, SAME_CONTRAST, level.spacing)
-    return Located(fit.pose, fit.pulls.score)
+    return Located(fit.pose, fit.equations.score)
 
 
 def _peak(fixed: Frame, moving: Frame, guess: Affine) -> tuple[float, Affine]:

@@ -26,7 +26,7 @@ SAME_SCORE, SAME_POLARITY = 0.55, 0.95
 
 
 @dataclass(frozen=True)
-class Measure:
+class Metric:
     """How the patches' correlations add up to one similarity.
 
     Each patch adds `-log(1 + tolerance - ncc²)`, its mutual information if it were Gaussian. A
@@ -43,25 +43,27 @@ class Measure:
         """What of `frame` is compared."""
         return frame.detail if self.ignores_shading else frame
 
-    def compare(self, fixed: Float32Array, warped: Float32Array, sides: Sequence[int]) -> "Pulls":
+    def compare(
+        self, fixed: Float32Array, warped: Float32Array, sides: Sequence[int]
+    ) -> "NormalEquations":
         sums = patch_sums(fixed, warped, sides)
-        found = pulls(sums, self)
+        found = normal_equations(sums, self)
         _favour_contrast(
-            sums.reshape(-1, *sums.shape[-2:]), found.force, found.stiffness, found.pixels
+            sums.reshape(-1, *sums.shape[-2:]), found.gradient, found.hessian, found.pixels
         )
         return found
 
 
-SAME_CONTRAST = Measure("correlation", 0.02, 1, ignores_shading=False)
-ANY_CONTRAST = Measure("local correlation", 0.5, 0, ignores_shading=True)
+SAME_CONTRAST = Metric("correlation", 0.02, 1, ignores_shading=False)
+ANY_CONTRAST = Metric("local correlation", 0.5, 0, ignores_shading=True)
 
 
 @dataclass(frozen=True)
-class Pulls:
-    """For each patch, the move `solve(stiffness, force)` of the fixed image fits it best."""
+class NormalEquations:
+    """For each patch, the move `solve(hessian, gradient)` of the fixed image fits it best."""
 
-    force: Float64Array
-    stiffness: Float64Array
+    gradient: Float64Array
+    hessian: Float64Array
     ncc: Float64Array
     pixels: Float64Array
 
@@ -123,17 +125,17 @@ def patch_sums(fixed: Float32Array, warped: Float32Array, sides: Sequence[int]) 
     return sums.reshape(*counts, terms, terms)
 
 
-def pulls(sums: Float64Array | Float32Array, measure: Measure) -> Pulls:
+def normal_equations(sums: Float64Array | Float32Array, measure: Metric) -> NormalEquations:
     """The Gauss-Newton terms of `measure`, for the patches in one flat list."""
     flat = np.ascontiguousarray(sums, np.float64).reshape(-1, *sums.shape[-2:])
     count, ndim = len(flat), flat.shape[1] - SLOPES
-    force, stiffness, local = (
+    gradient, hessian, local = (
         np.zeros((count, ndim)),
         np.zeros((count, ndim, ndim)),
         np.zeros(count),
     )
-    _linearise(flat, measure.tolerance, measure.polarity, force, stiffness, local)
-    return Pulls(force, stiffness, local, flat[:, COUNT, COUNT].copy())
+    _linearise(flat, measure.tolerance, measure.polarity, gradient, hessian, local)
+    return NormalEquations(gradient, hessian, local, flat[:, COUNT, COUNT].copy())
 
 
 @kernel
@@ -206,11 +208,11 @@ def _linearise(
     sums: Float64Array,
     tolerance: float,
     polarity: int,
-    force: Float64Array,
-    stiffness: Float64Array,
+    gradient: Float64Array,
+    hessian: Float64Array,
     ncc: Float64Array,
 ) -> None:
-    terms, ndim = sums.shape[1], force.shape[1]
+    terms, ndim = sums.shape[1], gradient.shape[1]
     covariance = np.empty((terms, terms))
     for patch in range(len(sums)):
         pixels = sums[patch, COUNT, COUNT]
@@ -230,16 +232,16 @@ def _linearise(
             # The part of a slope that a change of gain could mimic says nothing about position.
             mimicked = covariance[SLOPES + axis, FIXED] / fixed_variance
             slope = covariance[SLOPES + axis, WARPED] - mimicked * covariance[FIXED, WARPED]
-            force[patch, axis] = weight * slope / spread
+            gradient[patch, axis] = weight * slope / spread
             for other in range(ndim):
                 curvature = covariance[SLOPES + axis, SLOPES + other]
                 curvature -= mimicked * covariance[SLOPES + other, FIXED]
-                stiffness[patch, axis, other] = weight * local * curvature / fixed_variance
+                hessian[patch, axis, other] = weight * local * curvature / fixed_variance
 
 
 @kernel
 def _favour_contrast(
-    sums: Float64Array, force: Float64Array, stiffness: Float64Array, pixels: Float64Array
+    sums: Float64Array, gradient: Float64Array, hessian: Float64Array, pixels: Float64Array
 ) -> None:
     """Weigh down the flattest patches: on an empty ground their noise would outvote the rest."""
     counts = np.maximum(sums[:, COUNT, COUNT], 1)
@@ -252,7 +254,7 @@ def _favour_contrast(
     for patch in range(len(sums)):
         weight = (variances[patch] / (variances[patch] + noise)) ** 2
         pixels[patch] *= weight
-        for axis in range(force.shape[1]):
-            force[patch, axis] *= weight
-            for other in range(force.shape[1]):
-                stiffness[patch, axis, other] *= weight
+        for axis in range(gradient.shape[1]):
+            gradient[patch, axis] *= weight
+            for other in range(gradient.shape[1]):
+                hessian[patch, axis, other] *= weight

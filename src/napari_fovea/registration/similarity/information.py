@@ -10,7 +10,7 @@ from scipy import ndimage as ndi
 from napari_fovea.core.execution.parallel import kernel, over_rows
 from napari_fovea.core.image.arrays import Float32Array
 from napari_fovea.core.numerics.transforms import Float64Array
-from napari_fovea.registration.similarity.correlation import Measure, Pulls
+from napari_fovea.registration.similarity.correlation import Metric, NormalEquations
 
 BINS = 48
 # The Parzen window, in bins, and the share of an even spread that keeps logarithms finite.
@@ -18,10 +18,12 @@ PARZEN_SIGMA, EVEN_SHARE = 1.0, 0.01
 HISTOGRAM_SAMPLE = 1 << 18
 
 
-class _MutualInformation(Measure):
-    def compare(self, fixed: Float32Array, warped: Float32Array, sides: Sequence[int]) -> Pulls:
-        force, stiffness = information_terms(fixed, warped, sides)
-        return replace(super().compare(fixed, warped, sides), force=force, stiffness=stiffness)
+class _MutualInformation(Metric):
+    def compare(
+        self, fixed: Float32Array, warped: Float32Array, sides: Sequence[int]
+    ) -> NormalEquations:
+        gradient, hessian = information_terms(fixed, warped, sides)
+        return replace(super().compare(fixed, warped, sides), gradient=gradient, hessian=hessian)
 
 
 MUTUAL_INFORMATION = _MutualInformation("mutual information", 1.0, 0, ignores_shading=False)
@@ -30,7 +32,7 @@ MUTUAL_INFORMATION = _MutualInformation("mutual information", 1.0, 0, ignores_sh
 def information_terms(
     fixed: Float32Array, warped: Float32Array, sides: Sequence[int]
 ) -> tuple[Float64Array, Float64Array]:
-    """The force and the stiffness of each patch, as `correlation.Pulls` has them."""
+    """The gradient and the hessian of each patch, as `correlation.NormalEquations` has them."""
     step = fixed.size // HISTOGRAM_SAMPLE | 1
     counts = ndi.gaussian_filter(
         _joint_histogram(fixed.ravel(), warped.ravel(), step), PARZEN_SIGMA
@@ -41,7 +43,7 @@ def information_terms(
     curvature = np.maximum(-np.gradient(slope, 1 / (BINS - 1), axis=0), 0)
     lift, ndim = (1,) * (3 - fixed.ndim), fixed.ndim
     patches = [-(-length // side) for length, side in zip(fixed.shape, sides, strict=True)]
-    force, stiffness = np.zeros((*lift, *patches, 3)), np.zeros((*lift, *patches, 3, 3))
+    gradient, hessian = np.zeros((*lift, *patches, 3)), np.zeros((*lift, *patches, 3, 3))
     volumes = (values.reshape(*lift, *fixed.shape) for values in (fixed, warped))
     rows, tables = prod(patches[:-1]), np.dstack([slope, curvature])
     over_rows(
@@ -51,10 +53,10 @@ def information_terms(
         *volumes,
         tables,
         np.array([*lift, *sides]),
-        force,
-        stiffness,
+        gradient,
+        hessian,
     )
-    return force.reshape(-1, 3)[:, -ndim:], stiffness.reshape(-1, 3, 3)[:, -ndim:, -ndim:]
+    return gradient.reshape(-1, 3)[:, -ndim:], hessian.reshape(-1, 3, 3)[:, -ndim:, -ndim:]
 
 
 @kernel
@@ -94,14 +96,14 @@ def _pull_rows(
     warped: Float32Array,
     tables: Float64Array,
     sides: Float64Array,
-    force: Float64Array,
-    stiffness: Float64Array,
+    gradient: Float64Array,
+    hessian: Float64Array,
     start: int,
     stop: int,
 ) -> None:
     depth, height, width = fixed.shape
     for line in range(start, stop):
-        layer, band = divmod(line, force.shape[1])
+        layer, band = divmod(line, gradient.shape[1])
         for plane in range(layer * sides[0], min((layer + 1) * sides[0], depth)):
             front, back = fixed[max(plane - 1, 0)], fixed[min(plane + 1, depth - 1)]
             for row in range(max(band * sides[1], 1), min((band + 1) * sides[1], height - 1)):
@@ -120,8 +122,8 @@ def _pull_rows(
                     )
                     patch = column // sides[2]
                     for axis in range(3):
-                        force[layer, band, patch, axis] += pull * slopes[axis]
+                        gradient[layer, band, patch, axis] += pull * slopes[axis]
                         for second in range(3):
-                            stiffness[layer, band, patch, axis, second] += (
+                            hessian[layer, band, patch, axis, second] += (
                                 resistance * slopes[axis] * slopes[second]
                             )
