@@ -1,22 +1,30 @@
-"""Smooth centrelines with their diameters and junctions, in square pixels."""
+"""A mask's smooth centrelines, with their diameters and junctions."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import pairwise
 from typing import Literal
 
 import numpy as np
-from scipy import ndimage as ndi
+from numpy.typing import ArrayLike
 
-from napari_fovea.core.execution.progress import checkpoint
+from napari_fovea.core.execution.progress import checkpoint, stage
 from napari_fovea.core.image.arrays import Mask
 from napari_fovea.core.numerics.transforms import Float64Array
-from napari_fovea.vessels.measurement.graph import Path, degrees
+from napari_fovea.vessels.measurement.deletion import without_segment_at
+from napari_fovea.vessels.measurement.graph import cleaned, degrees, mean_step
+from napari_fovea.vessels.measurement.holes import without_pinholes
+from napari_fovea.vessels.measurement.skeleton import Path, skeleton_paths
+from napari_fovea.vessels.measurement.smoothing import distances_along, resampled, smoothed
+from napari_fovea.vessels.measurement.thinning import Places, thin
 from napari_fovea.vessels.measurement.walls import Walls, unit_vectors
 
 Ending = Literal["junction", "tip", "border", "ring"]
 
-# The least smoothing, in the longest side of the image's own pixels.
+# The least smoothing along each axis, in pixels.
 SMOOTHING = 2.5
+PATHS_AT_ONCE = 2000
 # Arms that continue each other through a crossing bend by less than 40 degrees.
 STRAIGHT_ON = -np.cos(np.radians(40))
 
@@ -39,31 +47,100 @@ class Junction:
     is_crossing: bool
 
 
-def centrelines(paths: list[Path], walls: Walls, coarseness: float) -> list[Centreline]:
-    """Smooth and measure each path. The image's own pixels are up to `coarseness` of these long."""
-    if not paths:
-        return []
-    degree = degrees(paths)
-    curves = [_smoothed(path, degree, coarseness) for path in paths]
-    tangents = unit_vectors(
-        np.concatenate([_tangents(*pair) for pair in zip(paths, curves, strict=True)])
-    )
+@dataclass(frozen=True)
+class TracedVessels:
+    """The segments and junctions of a `mask`, which lacks the pixels of any deleted segment."""
+
+    lines: list[Centreline]
+    junctions: list[Junction]
+    mask: Mask
+
+
+def trace_vessels(
+    mask: Mask,
+    region: Mask | None = None,
+    spacing: ArrayLike = 1.0,
+    shortest: float = 0.0,
+    deleted: Iterable[Float64Array] = (),
+) -> TracedVessels:
+    """Find the centrelines of the part of `mask` within `region`.
+
+    `spacing` is a pixel's size along each axis, of which the least is 1. All places are pixel
+    indices times that. Each point of `deleted` in turn takes away the segment that it lies in.
+    """
+    region = np.ones(mask.shape, bool) if region is None else np.ascontiguousarray(region)
+    mask = np.ascontiguousarray(mask & region)
+    walls = Walls(without_pinholes(mask), region, np.full(mask.ndim, spacing, float))
+    with stage(0, 0.5):
+        paths = skeleton_paths(thin(walls.mask, walls.spacing), walls.spacing)
+    with stage(0.5, 0.75):
+        paths = cleaned(paths, walls, shortest)
+        for point in deleted:
+            paths, mask = without_segment_at(point, paths, mask, walls.spacing)
+    with stage(0.75, 1):
+        degree, lines = degrees(paths), []
+        for first in range(0, len(paths), PATHS_AT_ONCE):
+            lines += _centrelines(paths[first : first + PATHS_AT_ONCE], degree, walls)
+    return TracedVessels(lines, junctions(lines), mask)
+
+
+def _centrelines(paths: list[Path], degree: Counter[int], walls: Walls) -> list[Centreline]:
+    checkpoint()
+    shapes = [_Shape.of(path, degree, walls.spacing) for path in paths]
     # From the skeleton's own pixels, since a smoothed line can stray out of a thin vessel.
     points = np.concatenate([path.points for path in paths])
-    measured = walls.diameters(points, tangents, np.concatenate([path.radii for path in paths]))
-    bounds = np.cumsum([len(path.points) for path in paths])[:-1]
+    tangents = unit_vectors(np.concatenate([shape.tangents() for shape in shapes]))
+    # A ray that enters a side branch would run its whole length.
+    limits = points.shape[1] * np.concatenate([path.radii for path in paths]) + 1.5
+    sections = walls.sections(points, tangents, limits)
+    measured = sections.diameters, sections.is_cut
+    bounds = np.cumsum([0, *(len(path.points) for path in paths)]).tolist()
     lines = []
-    for path, curve, widths, is_cut in zip(
-        paths, curves, *(np.split(values, bounds) for values in measured), strict=True
-    ):
-        usable = _clear_of_ends(path) & ~is_cut
-        diameter = widths[usable].mean() if usable.any() else np.percentile(widths, 25)
+    for path, shape, (first, stop) in zip(paths, shapes, pairwise(bounds), strict=True):
+        widths, is_cut = (values[first:stop] for values in measured)
+        usable = widths[shape.is_clear_of_ends & ~is_cut]
+        diameter = usable.sum() / len(usable) if len(usable) else np.sort(widths)[len(widths) // 4]
         nodes = path.start, path.end
         endings = tuple(_ending(degree[node]) for node in nodes)
-        lines.append(Centreline(curve, float(diameter), nodes, endings))
+        lines.append(Centreline(shape.curve, float(diameter), nodes, endings))
     for _end in range(2):
         lines = [_reversed(line) for line in _with_last_tips_placed(lines, walls)]
     return lines
+
+
+@dataclass(frozen=True)
+class _Shape:
+    """A path's smooth `curve`, and for each of the path's points, the curve's nearest step."""
+
+    curve: Float64Array
+    nearest: Places
+    is_clear_of_ends: Mask
+
+    @classmethod
+    def of(cls, path: Path, degree: Counter[int], spacing: Float64Array) -> "_Shape":
+        points, radius = (
+            np.ascontiguousarray(path.points),
+            np.sort(path.radii)[len(path.radii) // 2],
+        )
+        along = distances_along(points)
+        length = max(float(along[-1]), 1e-9)
+        # Thinning bends towards corners in the last stretch before a tip.
+        trim = min(radius + 1, length / 4)
+        first, last = (trim * (degree[node] == 1) for node in (path.start, path.end))
+        step = mean_step(path)
+        count = max(3, round((length - first - last) / step) + 1)
+        sigmas = np.maximum(SMOOTHING * np.maximum(spacing, step), radius) / step
+        even = resampled(points, along, first, length - last, count)
+        # Outside the junctions and round caps at either end.
+        first, last = (max(path.radii[end], radius) + 1 for end in (0, -1))
+        return cls(
+            smoothed(even, sigmas, degree[path.start] == 2),
+            (along * ((count - 2) / length) + 0.5).astype(np.intp),
+            (along > first) & (along < length - last),
+        )
+
+    def tangents(self) -> Float64Array:
+        return np.asarray((self.curve[1:] - self.curve[:-1])[self.nearest])
 
 
 def junctions(lines: list[Centreline]) -> list[Junction]:
@@ -88,61 +165,19 @@ def _reversed(line: Centreline) -> Centreline:
     return Centreline(line.points[::-1], line.diameter, line.nodes[::-1], line.endings[::-1])
 
 
-def _along(points: Float64Array) -> Float64Array:
-    return np.concatenate([[0], np.linalg.norm(np.diff(points, axis=0), axis=1).cumsum()])
-
-
-def _clear_of_ends(path: Path) -> Mask:
-    """The points that lie outside the junctions and round caps at either end."""
-    along = _along(path.points)
-    first, last = np.maximum(path.radii[[0, -1]], np.median(path.radii)) + 1
-    return np.asarray((along > first) & (along[-1] - along > last))
-
-
-def _smoothed(path: Path, degree: Counter[int], coarseness: float) -> Float64Array:
-    """Points about a pixel apart along `path`, without its staircase."""
-    checkpoint()
-    radius, along = float(np.median(path.radii)), _along(path.points)
-    # Thinning bends towards corners in the last stretch before a tip.
-    trim = min(radius + 1, along[-1] / 4)
-    first, last = (trim * (degree[node] == 1) for node in (path.start, path.end))
-    places = np.linspace(first, along[-1] - last, max(3, round(along[-1] - first - last) + 1))
-    points = np.column_stack([np.interp(places, along, axis) for axis in path.points.T])
-    sigma, is_ring = max(SMOOTHING * coarseness, radius), degree[path.start] == 2
-    # A blur pulls bends inwards. Blurring what it took away, and adding that, puts them back.
-    blurred = _blurred(points, sigma, is_ring)
-    return blurred + _blurred(points - blurred, sigma, is_ring)
-
-
-def _blurred(points: Float64Array, sigma: float, is_ring: bool) -> Float64Array:
-    if is_ring:
-        ring = ndi.gaussian_filter1d(points[:-1], sigma, axis=0, mode="wrap")
-        return np.vstack([ring, ring[:1]])
-    reach = int(4 * sigma + 0.5)
-    # Turned about its end points, a line keeps them where they are.
-    longer = np.pad(points, ((reach, reach), (0, 0)), "reflect", reflect_type="odd")
-    return np.asarray(ndi.gaussian_filter1d(longer, sigma, axis=0)[reach:-reach])
-
-
-def _tangents(path: Path, curve: Float64Array) -> Float64Array:
-    """The direction of `curve` beside each point of `path`."""
-    along = _along(path.points)
-    nearest = np.rint(along / max(along[-1], 1e-9) * (len(curve) - 2)).astype(int)
-    return np.asarray(np.diff(curve, axis=0)[nearest])
-
-
 def _with_last_tips_placed(lines: list[Centreline], walls: Walls) -> list[Centreline]:
     """Carry each tip on to the centre of its round cap, or to the border that cuts it."""
     ends = np.array([line.points[-1] for line in lines])
     behind = [line.points[-min(len(line.points), round(line.diameter) + 3)] for line in lines]
     headings, diameters = unit_vectors(ends - behind), np.array([line.diameter for line in lines])
-    reach, is_cut = walls.distances(ends, headings, 2 * diameters + 4)
+    reach, is_cut = walls.distances(ends, headings, 2 * diameters + 4 * walls.spacing.max())
     tips = ends + headings * np.maximum(reach - diameters / 2 * ~is_cut, 0)[:, None]
     return [
-        replace(
-            line,
-            points=np.vstack([line.points, tip]),
-            endings=(line.endings[0], "border" if cut else "tip"),
+        Centreline(
+            np.concatenate([line.points, tip[None]]),
+            line.diameter,
+            line.nodes,
+            (line.endings[0], "border" if cut else "tip"),
         )
         if line.endings[1] == "tip"
         else line

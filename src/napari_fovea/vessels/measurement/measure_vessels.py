@@ -3,29 +3,47 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
+from importlib.metadata import version
 from itertools import product
+from math import prod
 from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from annotated_types import Interval
+from numpy.typing import ArrayLike, NDArray
 
 from napari_fovea.core.errors import InputError
 from napari_fovea.core.examples import phantom
+from napari_fovea.core.execution.memory import require_memory
 from napari_fovea.core.execution.progress import staged_map
 from napari_fovea.core.image import Image, ImageLike, as_image
 from napari_fovea.core.image.arrays import Mask
+from napari_fovea.core.image.grid import Grid
 from napari_fovea.core.image.pixels import LUMA_WEIGHTS, load
-from napari_fovea.core.numerics.transforms import Float64Array, pixel_to_world
+from napari_fovea.core.image.units import PIXEL
+from napari_fovea.core.numerics.transforms import Affine, Float64Array, pixel_to_world
 from napari_fovea.core.parameters import Display, operation
 from napari_fovea.core.report import IMAGES, Report, flagged
-from napari_fovea.vessels.measurement.frame import FrameMeasures, Row, measure_frame, require_room
+from napari_fovea.vessels.measurement.frame import WORKING_BYTES, FrameMeasures, Row, measure_frame
 
 EMPTY_MASK = "the mask is empty"
 EMPTY_REGION = "the region holds no pixel of the field of view"
+NO_FOVEAL_ZONE = "vessels surround no avascular zone near the middle"
+UNSIZED = "the pixel size along {} is unknown, so lengths are in pixels: give it"
 # In a mask, neighbouring pixels of a vessel seldom differ. In a picture they mostly do.
 MOST_CHANGES = 0.3
-COUNTS = ["segments", "junctions", "branchings", "crossings", "end_points", "border_ends"]
+COUNTS = [
+    "segments",
+    "junctions",
+    "branchings",
+    "crossings",
+    "end_points",
+    "border_ends",
+    "avascular_areas",
+]
+# The columns of a summary that say how it was made.
+SETTINGS = ["pixel_size", "shortest_branch", "deleted_segments", "version"]
 
 
 @dataclass(frozen=True)
@@ -34,6 +52,7 @@ class VesselMeasurements:
 
     `summaries` has a row a frame. `centrelines` has (points, axes) pixel indices for each row of
     `segments`, and `junction_places` has one such point for each row of `junctions`.
+    `foveal_outlines` has (points, 2) pixel indices, or None, for each row of `summaries`.
     """
 
     TABLES = ("segments", IMAGES)
@@ -43,6 +62,7 @@ class VesselMeasurements:
     summaries: pd.DataFrame
     centrelines: list[Float64Array]
     junction_places: Float64Array
+    foveal_outlines: list[Float64Array | None]
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -68,6 +88,9 @@ def measure_vessels(
     *,
     region: ImageLike | None = None,
     intensity: ImageLike | None = None,
+    shortest_branch: Annotated[float, Interval(ge=0, le=1e9), Display(step=1)] = 0.0,
+    foveal_zone: Annotated[bool, Display(label="Foveal avascular zone")] = False,
+    deleted: ArrayLike | None = None,
     measure_flagged: Annotated[
         bool, Display(advanced=True, label="Measure flagged frames")
     ] = False,
@@ -83,16 +106,34 @@ def measure_vessels(
     intensity
         An image on the mask's pixels, whose mean along each segment is added to the table.
         It may be a time series over a single mask.
+    shortest_branch
+        Leave out branches with a free end, and lone pieces, that are shorter than this, in the
+        mask's unit. Bumps in a vessel's wall are left out in any case.
+    foveal_zone
+        Measure the avascular zone in the middle of an OCT angiogram of the macula.
+    deleted
+        Points, as indices along each axis of the mask. Each in turn takes away the segment that it
+        lies in.
     measure_flagged
         Also measure frames that were too dark, blurred or empty to judge, as you may want to
         once you have corrected their masks. They keep their flag.
+
+    Returns
+    -------
+    VesselMeasurements
+        The tables `segments`, `junctions` and `summaries`, and the `centrelines`.
     """
     source = as_image(mask, "mask", smallest=1)
     regions = [] if region is None else [_beside(source, region, "region")]
     signal = None if intensity is None else _beside(source, intensity, "intensity image")
     space, unit = source.grid.space, source.grid.length_unit
     to_world = pixel_to_world(source.grid, space, unit)
-    require_room(source.grid.sizes(space), to_world)
+    if unsized := source.grid.unsized(space):
+        unit, to_world = PIXEL, Affine.identity(len(space))
+    if foveal_zone and space != "YX":
+        raise InputError("The foveal zone is measured in a plane: project the volume first.")
+    require_memory(WORKING_BYTES * prod(source.grid.sizes(space)))
+    deletions = _by_frame(deleted, source.grid)
 
     @lru_cache(maxsize=1)
     def measure(time: int, channel: int) -> FrameMeasures:
@@ -102,11 +143,21 @@ def measure_vessels(
             seen &= _read_mask(drawn, (time, channel), space)[0]
         flag = flag or ("" if seen.any() else EMPTY_REGION)
         is_withheld = bool(flag) and not measure_flagged
-        measures = measure_frame(vessels & (not is_withheld), seen, to_world)
+        points = deletions.get(_own_frame(source, (time, channel)), [])
+        measures = measure_frame(
+            vessels & (not is_withheld), seen, to_world, unit, shortest_branch, points, foveal_zone
+        )
         summary = measures.summary
         if is_withheld:  # Only the area stays: a zero would pass for a finding.
             summary.update({name: None for name in summary if not name.endswith("_used")})
-        summary["flag"] = flag or ("" if (vessels & seen).any() else EMPTY_MASK)
+        flag = flag or ("" if (vessels & seen).any() else EMPTY_MASK)
+        if foveal_zone and measures.foveal_outline is None:
+            flag = flag or NO_FOVEAL_ZONE
+        flags = flag, unsized and UNSIZED.format(" and ".join(unsized))
+        summary["flag"] = "; ".join(filter(None, flags))
+        pixel_size = " × ".join(f"{step:.6g}" for step in to_world.steps)
+        settings = pixel_size, shortest_branch, len(points), version("napari-fovea")
+        summary.update(zip(SETTINGS, settings, strict=True))
         return measures
 
     counts = _frame_counts([source, *regions, *filter(None, [signal])])
@@ -132,7 +183,25 @@ def measure_vessels(
         _table(summaries, []),
         [line for measures in measured for line in measures.centrelines],
         np.reshape(places, (-1, len(space))),
+        [measures.foveal_outline for measures in measured],
     )
+
+
+def _by_frame(points: ArrayLike | None, grid: Grid) -> dict[tuple[int, ...], list[Float64Array]]:
+    """Points on all axes of `grid` as points in space, by their time point and channel."""
+    axes = grid.axes.replace("S", "")
+    try:
+        indices = np.array([] if points is None else points, float, ndmin=2)
+    except (TypeError, ValueError):
+        indices = np.full((1, 1), np.nan)
+    if indices.size and (indices.shape[1:] != (len(axes),) or not np.isfinite(indices).all()):
+        raise InputError(f"deleted must be points with a number for each of the axes {axes}.")
+    frames: dict[tuple[int, ...], list[Float64Array]] = {}
+    for point in indices.reshape(-1, len(axes)):
+        place = dict(zip(axes, point, strict=True))
+        frame = tuple(round(place.get(axis, 0)) for axis in "TC")
+        frames.setdefault(frame, []).append(np.array([place[axis] for axis in grid.space]))
+    return frames
 
 
 def _beside(mask: Image, value: ImageLike, role: str) -> Image:
@@ -169,7 +238,8 @@ def _load_frame(image: Image, frame: tuple[int, ...], space: str) -> NDArray[Any
 
 def _read_mask(image: Image, frame: tuple[int, ...], space: str) -> tuple[Mask, Mask]:
     """Where `image` is not zero, and where it has data."""
-    values = _load_frame(image, frame, space).max(axis=0)
+    samples = _load_frame(image, frame, space)
+    values = samples[0] if len(samples) == 1 else samples.max(axis=0)
     present = np.isfinite(values)
     marked = (values != 0) & present
     if image.dtype != bool:

@@ -4,9 +4,10 @@ scikit-image's 3D thinning erases whole tubes that are an even number of voxels 
 """
 
 from itertools import product
+from math import prod
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from napari_fovea.core.execution.parallel import kernel
 from napari_fovea.core.execution.progress import checkpoint
@@ -28,46 +29,68 @@ NOT_FIRST = tuple(int(_BITS[steps != -1].sum()) for steps in _STEPS.T)
 NOT_LAST = tuple(int(_BITS[steps != 1].sum()) for steps in _STEPS.T)
 
 
-def thin(mask: Mask) -> Float32Array:
-    """Lines one pixel wide along the middle of `mask`, holding their distance from its outside."""
-    padded = np.ascontiguousarray(np.pad(mask, 1), np.float32)
-    depth, strides = padded.ravel(), np.array(padded.strides) // padded.itemsize
-    is_neighbour = _STEPS.any(axis=1) & ((_STEPS[:, 0] == 0) | (mask.ndim == 3))
-    steps, bits = _STEPS[is_neighbour, -mask.ndim :], _BITS[is_neighbour]
-    offsets, lengths = steps @ strides, np.linalg.norm(steps, axis=1)
-    places = np.flatnonzero(depth)
+def neighbourhood(
+    shape: tuple[int, ...], spacing: Float64Array
+) -> tuple[Places, Float64Array, Places]:
+    """For each of a pixel's 8 or 26 neighbours: its offset in a flat array, distance and bit."""
+    is_neighbour = _STEPS.any(axis=1) & ((_STEPS[:, 0] == 0) | (len(shape) == 3))
+    steps = _STEPS[is_neighbour, -len(shape) :]
+    return steps @ _strides(shape), np.linalg.norm(steps * spacing, axis=1), _BITS[is_neighbour]
+
+
+def thin(mask: Mask, spacing: ArrayLike = 1.0) -> Float32Array:
+    """Lines one pixel wide along the middle of `mask`, holding their distance from its outside.
+
+    `spacing` is a pixel's size along each axis, of which the least is 1.
+    """
+    padded = np.ascontiguousarray(np.pad(mask, 1))
+    places, depth = np.flatnonzero(padded), np.zeros(padded.size, np.float32)
+    offsets, lengths, bits = neighbourhood(padded.shape, np.asarray(spacing, float))
     depth[places] = np.inf
-    for sweep in (places, places[::-1]):
+    # Each sweep needs only the neighbours that it has passed.
+    for sweep, passed in ((places, offsets < 0), (places[::-1], offsets > 0)):
         for start in range(0, len(sweep), PIXELS_AT_ONCE):
             checkpoint()
-            _spread_depth(depth, sweep[start : start + PIXELS_AT_ONCE].copy(), offsets, lengths)
+            part = sweep[start : start + PIXELS_AT_ONCE].copy()
+            _spread_depth(depth, part, offsets[passed], lengths[passed])
 
-    def peel(layer: Places, only_where_thick: bool) -> Places:
-        """What is left of `layer` once no more can be taken from any side."""
-        while True:
-            for side in np.stack([strides, -strides], axis=1).ravel():
-                checkpoint()
-                exposed = layer[depth[layer + side] == 0]
-                if only_where_thick:
-                    exposed = exposed[depth[exposed - side] != 0]
-                _remove_simple(depth, exposed, offsets, lengths, bits)
-            if depth[layer].all():
-                return layer
-            layer = layer[depth[layer] != 0]
-
+    strides = _strides(padded.shape)
+    sides = np.stack([strides, -strides], axis=1).ravel()
     levels = (depth[places] * LEVELS_PER_PIXEL).astype(np.uint16)
     order, left = np.argsort(levels, kind="stable"), places[:0]
     for layer in np.split(places[order], np.flatnonzero(np.diff(levels[order])) + 1):
-        left = _in_turns(np.concatenate([left, layer]), padded.shape)
+        left = _in_turns(np.concatenate([left, layer]), strides)
         # Peeling a sheet from its flat side would eat it from one end, so that comes last.
-        left = peel(peel(left, only_where_thick=True), only_where_thick=False)
-    return padded[(slice(1, -1),) * mask.ndim]
+        for only_where_thick in (True, False):
+            count = len(left) + 1
+            while len(left) < count:
+                checkpoint()
+                count = len(left)
+                left = _peel(depth, left, sides, only_where_thick, offsets, lengths, bits)
+    return depth.reshape(padded.shape)[(slice(1, -1),) * mask.ndim]
 
 
-def _in_turns(places: Places, shape: tuple[int, ...]) -> Places:
+def _strides(shape: tuple[int, ...]) -> Places:
+    return np.array([prod(shape[axis + 1 :]) for axis in range(len(shape))], np.intp)
+
+
+@kernel
+def _in_turns(places: Places, strides: Places) -> Places:
     """`places` in groups within which none touches another, so no removal runs along a line."""
-    parities = np.array(np.unravel_index(places, shape)) % 2
-    return places[np.argsort(_BITS[: len(shape)] @ parities, kind="stable")]
+    groups, starts = np.zeros(len(places), np.uint8), np.zeros(9, np.intp)
+    for at, place in enumerate(places):
+        for axis, stride in enumerate(strides):
+            index = place // stride
+            groups[at] |= (index & 1) << axis
+            place -= index * stride
+        starts[groups[at] + 1] += 1
+    for group in range(8):
+        starts[group + 1] += starts[group]
+    ordered = np.empty_like(places)
+    for at, group in enumerate(groups):
+        ordered[starts[group]] = places[at]
+        starts[group] += 1
+    return ordered
 
 
 @kernel
@@ -76,8 +99,38 @@ def _spread_depth(
 ) -> None:
     """One sweep of the chamfer distance transform."""
     for place in places:
+        least = depth[place]
         for neighbour in range(len(offsets)):
-            depth[place] = min(depth[place], depth[place + offsets[neighbour]] + lengths[neighbour])
+            least = min(least, depth[np.uintp(place + offsets[neighbour])] + lengths[neighbour])
+        depth[place] = least
+
+
+@kernel
+def _peel(
+    depth: Float32Array,
+    layer: Places,
+    sides: Places,
+    only_where_thick: bool,
+    offsets: Places,
+    lengths: Float64Array,
+    bits: Places,
+) -> Places:
+    """Clear what can go of `layer` from each side in turn, and return what is left."""
+    exposed, left = np.empty_like(layer), len(layer)
+    for side in sides:
+        count = 0
+        for at in range(left):
+            place = layer[at]
+            exposed[count] = place
+            is_backed = (depth[np.uintp(place - side)] != 0) | (not only_where_thick)
+            count += (depth[np.uintp(place + side)] == 0) & is_backed
+        _remove_simple(depth, exposed[:count], offsets, lengths, bits)
+        count = 0
+        for at in range(left):
+            layer[count] = layer[at]
+            count += depth[np.uintp(layer[at])] != 0
+        left = count
+    return layer[:left]
 
 
 @kernel
@@ -86,14 +139,17 @@ def _remove_simple(
 ) -> None:
     """Clear each of `places` that is no vessel's tip, and whose loss opens or parts nothing."""
     for place in places:
-        solid, rise = 0, 0.0
+        solid = 0
         for neighbour in range(len(offsets)):
-            beside = depth[place + offsets[neighbour]]
-            if beside > 0:
-                solid |= bits[neighbour]
-                rise = (beside - depth[place]) / lengths[neighbour]
-        is_tip = (solid & (solid - 1) == 0) & (rise < STEEPEST_RIDGE)
-        if is_tip or _flood(solid & -solid, solid, True) != solid:
+            solid |= bits[neighbour] * (depth[np.uintp(place + offsets[neighbour])] > 0)
+        if solid & (solid - 1) == 0:
+            rise = 0.0
+            for neighbour in range(len(offsets)):
+                if solid == bits[neighbour]:
+                    rise = (depth[place + offsets[neighbour]] - depth[place]) / lengths[neighbour]
+            if rise < STEEPEST_RIDGE:
+                continue
+        if _flood(solid & -solid, solid, True) != solid:
             continue
         open_faces = FACES & ~solid
         reached = _flood(open_faces & -open_faces, FACES_AND_EDGES & ~solid, False)

@@ -3,23 +3,54 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage as ndi
 
-from napari_fovea.core.execution.progress import checkpoint
+from napari_fovea.core.execution.parallel import kernel, over_rows
 from napari_fovea.core.image.arrays import Mask
 from napari_fovea.core.numerics.transforms import Float64Array
 
 STEP = 0.5
 RAYS_IN_3D = 12
-POINTS_AT_ONCE = 50_000
+# About what a ray costs, in the values that `over_rows` counts.
+RAY_COST = 64
+
+
+@dataclass(frozen=True)
+class Sections:
+    """Cuts across a vessel: (rays, points, axes) `headings`, and how far each ray reached."""
+
+    headings: Float64Array
+    reach: Float64Array
+    is_cut: Mask
+
+    @property
+    def diameters(self) -> Float64Array:
+        """In 3D, those of circles with the cross-sections' areas."""
+        power = self.headings.shape[-1] - 1
+        return np.asarray(2 * np.mean(self.reach**power, axis=0) ** (1 / power))
+
+    @property
+    def widths(self) -> Float64Array:
+        """Each section's longest chord."""
+        half = len(self.reach) // 2
+        return np.asarray((self.reach[:half] + self.reach[half:]).max(axis=0))
+
+    @property
+    def centres(self) -> Float64Array:
+        """The way from each point to the middle of its section."""
+        rays, _, axes = self.headings.shape
+        return np.asarray(np.einsum("rp,rpa->pa", self.reach, self.headings) * (axes - 1) / rays)
 
 
 @dataclass(frozen=True)
 class Walls:
-    """A mask of square pixels, and the `region` that was seen, beyond which vessels are cut."""
+    """A mask, and the `region` that was seen, beyond which vessels are cut.
+
+    Points are pixel indices times `spacing`, whose least entry is 1.
+    """
 
     mask: Mask
     region: Mask
+    spacing: Float64Array
 
     def distances(
         self, starts: Float64Array, headings: Float64Array, limits: Float64Array
@@ -28,44 +59,22 @@ class Walls:
 
         Also whether it ended at the region's border, and so at no wall.
         """
-        found, running = limits.copy(), np.arange(len(starts))
-        before, travelled = self._at(self.mask, starts), 0.0
-        while running.size:
-            checkpoint()
-            now = self._at(self.mask, starts[running] + (travelled + STEP) * headings[running])
-            left = now < 0.5
-            share = (before[left] - 0.5) / np.maximum(before[left] - now[left], 1e-9)
-            found[running[left]] = travelled + STEP * np.clip(share, 0, 1)
-            travelled += STEP
-            going = ~left & (travelled < limits[running])
-            running, before = running[going], now[going]
-        return found, self._at(self.region, starts + (found[:, None] + 0.25) * headings) < 0.75
+        count, axes = starts.shape
+        rays, reach, is_cut = np.zeros((count, 2, 3)), limits.astype(float), np.empty(count, bool)
+        rays[:, 0, -axes:], rays[:, 1, -axes:] = starts / self.spacing, headings / self.spacing
+        volumes = (part.reshape(-1, *part.shape[-2:]) for part in (self.mask, self.region))
+        over_rows(_cast, count, RAY_COST, *volumes, rays, reach, is_cut)
+        return reach, is_cut
 
-    def diameters(
-        self, points: Float64Array, tangents: Float64Array, radii: Float64Array
-    ) -> tuple[Float64Array, Mask]:
-        """The width across the vessel at each point, and whether the border cuts it there.
-
-        In 3D it is the diameter of a circle with the cross-section's area.
-        """
-        widths, is_cut = np.empty(len(points)), np.empty(len(points), bool)
-        for start in range(0, len(points), POINTS_AT_ONCE):
-            part = slice(start, start + POINTS_AT_ONCE)
-            headings = _across(tangents[part])
-            count, _, dimensions = headings.shape
-            # A ray that enters a side branch would run its whole length.
-            limits = np.tile(dimensions * radii[part] + 1.5, count)
-            starts = np.tile(points[part], (count, 1))
-            reach, cut = self.distances(starts, headings.reshape(starts.shape), limits)
-            power = dimensions - 1
-            widths[part] = 2 * np.mean(reach.reshape(count, -1) ** power, axis=0) ** (1 / power)
-            is_cut[part] = cut.reshape(count, -1).any(axis=0)
-        return widths, is_cut
-
-    @staticmethod
-    def _at(mask: Mask, points: Float64Array) -> Float64Array:
-        values = ndi.map_coordinates(mask.view(np.uint8), points.T, float, 1, "grid-constant")
-        return np.asarray(values)
+    def sections(
+        self, points: Float64Array, tangents: Float64Array, limits: Float64Array
+    ) -> Sections:
+        """Rays from each point at right angles to its tangent, no longer than its limit."""
+        headings = _across(tangents)
+        count, _, axes = headings.shape
+        starts, all_limits = np.tile(points, (count, 1)), np.tile(limits, count)
+        reach, is_cut = self.distances(starts, headings.reshape(-1, axes), all_limits)
+        return Sections(headings, reach.reshape(count, -1), is_cut.reshape(count, -1).any(axis=0))
 
 
 def unit_vectors(vectors: Float64Array) -> Float64Array:
@@ -80,3 +89,46 @@ def _across(tangents: Float64Array) -> Float64Array:
     first = unit_vectors(np.cross(tangents, np.eye(3)[np.abs(tangents).argmin(axis=1)]))
     angles = np.linspace(0, 2 * np.pi, RAYS_IN_3D, endpoint=False)[:, None, None]
     return np.asarray(np.cos(angles) * first + np.sin(angles) * np.cross(tangents, first))
+
+
+@kernel
+def _cast(
+    mask: Mask,
+    region: Mask,
+    rays: Float64Array,
+    reach: Float64Array,
+    is_cut: Mask,
+    start: int,
+    stop: int,
+) -> None:
+    """Shorten each `reach` to the wall. A ray is a start and a heading, in pixel indices."""
+    for ray in range(start, stop):
+        z, y, x = rays[ray, 0, 0], rays[ray, 0, 1], rays[ray, 0, 2]
+        deep, down, across = rays[ray, 1, 0], rays[ray, 1, 1], rays[ray, 1, 2]
+        step = STEP / max(np.sqrt(deep**2 + down**2 + across**2), 1e-6)
+        gone, before = 0.0, _interpolated(mask, z, y, x)
+        while gone < reach[ray]:
+            gone += step
+            now = _interpolated(mask, z + gone * deep, y + gone * down, x + gone * across)
+            if now < 0.5:
+                share = max(before - 0.5, 0.0) / max(before - now, 1e-9)
+                reach[ray] = gone - step * (1 - share)
+                break
+            before = now
+        gone = reach[ray] + step / 2
+        seen = _interpolated(region, z + gone * deep, y + gone * down, x + gone * across)
+        is_cut[ray] = seen < 0.75
+
+
+@kernel
+def _interpolated(mask: Mask, z: float, y: float, x: float) -> float:
+    """The linear interpolation of a mask that is empty beyond its sides."""
+    depth, height, width = mask.shape
+    plane, row, column = int(np.floor(z)), int(np.floor(y)), int(np.floor(x))
+    total = 0.0
+    for k in range(max(plane, 0), min(plane + 2, depth)):
+        for j in range(max(row, 0), min(row + 2, height)):
+            share = (1 - abs(z - k)) * (1 - abs(y - j))
+            for i in range(max(column, 0), min(column + 2, width)):
+                total += share * (1 - abs(x - i)) * mask[np.uintp(k), np.uintp(j), np.uintp(i)]
+    return total
