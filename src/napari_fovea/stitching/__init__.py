@@ -1,0 +1,1 @@
+"""Overlapping tiles into one picture: pairs, the global fit, shading and blending."""
