@@ -11,7 +11,9 @@ if TYPE_CHECKING:
     from napari_fovea.batch.running import run_batch as run_batch
     from napari_fovea.core.errors import InputError as InputError
     from napari_fovea.core.image import Image as Image
+    from napari_fovea.io.read import list_series as list_series
     from napari_fovea.io.read import read as read
+    from napari_fovea.io.read import read_tiles as read_tiles
     from napari_fovea.io.write import write as write
     from napari_fovea.operations import *  # noqa: F403
     from napari_fovea.recipe.files import load_recipe as load_recipe
@@ -25,7 +27,7 @@ _NAMES = {
     "batch.running": ["run_batch"],
     "core.errors": ["InputError"],
     "core.image": ["Image"],
-    "io.read": ["read"],
+    "io.read": ["list_series", "read", "read_tiles"],
     "io.write": ["write"],
     "recipe.files": ["load_recipe"],
     "recipe.running": ["run_recipe"],

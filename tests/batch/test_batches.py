@@ -1,6 +1,7 @@
 import errno
 import json
 import os
+import re
 import shutil
 from html.parser import HTMLParser
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pydicom
 import pytest
+import tifffile
 from study import (
     MEASURING,
     folder_of,
@@ -22,7 +24,9 @@ from study import (
 
 import napari_fovea as fovea
 from napari_fovea.batch import running, worker
-from napari_fovea.batch.state import Ledger
+from napari_fovea.batch.state import BatchState, Record, digest, stamp
+from napari_fovea.core.explanation import explain
+from napari_fovea.recipe.files import as_toml
 
 DENOISE = recipe_of("denoise")
 STORED = Path(__file__).with_name("ledger_format_1")
@@ -127,7 +131,7 @@ def test_an_input_is_never_replaced_and_results_are_no_inputs(run, inputs):
     assert run(quantised, **options) == {"a": "failed", "a_denoised": "done", "b": "done"}
     assert (inputs / "a_denoised.png").read_bytes() == before
     assert run(quantised, **options) == {"a": "failed"}
-    assert len(run(out=inputs / "results")) == 5
+    assert set(run(out=inputs / "results")) == {"a", "a_denoised", "b"}
     assert run(out=inputs / "results") == {}
 
 
@@ -164,7 +168,7 @@ def test_ctrl_c_or_a_full_disk_leaves_no_half_and_resumes(run, inputs, out, monk
         patch.setattr(worker, "write", write_half)
         run()
     assert sorted(path.name for path in out.iterdir()) == [".fovea", "a_denoised.ome.tif"]
-    assert not Ledger(out).scratch.exists()
+    assert not BatchState(out).scratch.exists()
     assert list(run()) == ["c", "b"]
 
 
@@ -184,7 +188,7 @@ def test_a_stop_at_any_rename_resumes_without_a_flag(run, inputs, out, monkeypat
 
     for name in ("rename", "replace"):
         monkeypatch.setattr(Path, name, stopping(getattr(Path, name)))
-    for place in range(1, 14):
+    for place in range(1, 24):
         fovea.write(noisy(place), inputs / "a.png", overwrite=True)
         left = place
         try:
@@ -196,7 +200,7 @@ def test_a_stop_at_any_rename_resumes_without_a_flag(run, inputs, out, monkeypat
 
 
 def test_two_batches_do_not_share_a_folder(run, out):
-    with Ledger(out).opened(), pytest.raises(fovea.InputError, match="Another batch"):
+    with BatchState(out).opened(), pytest.raises(fovea.InputError, match="Another batch"):
         run()
 
 
@@ -246,14 +250,96 @@ def test_nothing_saved_holds_a_patients_details(run, out, tmp_path):
 
 
 def test_the_stored_ledger_of_format_1_is_read_and_a_newer_one_is_refused(out):
-    ledger = Ledger(shutil.copytree(STORED, out / ".fovea").parent)
-    record = ledger.records()["eye"]
+    state = BatchState(shutil.copytree(STORED, out / ".fovea").parent)
+    record = state.records()["eye"]
     assert (record.name, record.status, record.tables) == ("eye", "done", [])
     assert (record.before[0].caption, record.columns["image.axes"]) == ("image", "YX")
-    assert ledger.has_written(*record.files)
+    assert state.has_written(*record.files)
     (path,) = (out / ".fovea" / "cases").iterdir()
-    path.write_text(json.dumps({"format": 2}))
+    path.write_text(json.dumps({"format": 3}))
     with pytest.raises(fovea.InputError, match="A newer Fovea"):
-        ledger.records()
+        state.records()
     path.write_text("")
-    assert ledger.records() == {}
+    assert state.records() == {}
+
+
+def test_a_named_case_of_format_1_keeps_its_name_only_for_the_same_inputs(run, inputs, out):
+    (inputs / "cases.csv").write_text("case,image\neye,a.png")
+    method = as_toml(DENOISE), [], {"denoised": "_denoised.ome.tif"}
+    image = inputs / "a.png"
+    old = Record("eye", "eye", "done", version="0.1.0", place=digest("eye"))
+    old.fingerprint = digest(digest(method, "0.1.0"), [(image, stamp(image))])
+    with (state := BatchState(out)).opened():
+        state.keep(old)
+    (inputs / "other.csv").write_text("case,image\neye,b.png")
+    assert run(inputs=inputs / "other.csv") == {"eye_2": "done"}
+    assert run(inputs=inputs / "cases.csv") == {"eye": "done"}
+
+
+def test_every_file_that_is_left_out_is_named(inputs, out):
+    for name in ("notes.docx", "deep/scan.oib", ".DS_Store"):
+        (inputs / name).parent.mkdir(exist_ok=True)
+        (inputs / name).write_bytes(b"no image")
+    batch = fovea.run_batch(DENOISE, fovea.find_cases(DENOISE, inputs), out)
+    assert sorted(name for name, _ in batch.left_out) == ["in/deep/scan.oib", "in/notes.docx"]
+    for text in (Page(batch.page).text, " ".join(batch.notes)):
+        assert all(name in text for name, _ in batch.left_out)
+
+
+def test_a_second_study_replaces_neither_images_nor_tables(run, out, tmp_path):
+    for seed, study in enumerate("ab"):
+        fovea.write(noisy(seed), tmp_path / study / "scan.png")
+        os.utime(tmp_path / study / "scan.png", (0, 0))
+        (tmp_path / study / "cases.csv").write_text("case,image\n1,scan.png")
+        run(inputs=tmp_path / study / "cases.csv")
+    for seed, name in enumerate(["1", "1_2"]):
+        expected = fovea.denoise(noisy(seed)).image
+        np.testing.assert_array_equal(pixels(out / f"{name}_denoised.ome.tif"), expected)
+    assert list(table(out / "images_earlier_1.csv")["case"]) == [1]
+    assert list(table(out / "images.csv")["case"]) == ["1_2"]
+
+
+@pytest.mark.parametrize("moved", ["in", "out"])
+def test_a_moved_folder_is_neither_run_again_nor_doubled(run, tmp_path, moved):
+    run()
+    places = {"in": tmp_path / "in", "out": tmp_path / "out"}
+    places[moved] = places[moved].rename(tmp_path / "elsewhere")
+    assert run(inputs=places["in"], out=places["out"]) == {}
+    gentle = recipe_of({"operation": "denoise", "strength": 0.3})
+    assert run(gentle, places["in"], places["out"]) == {"a": "done", "b": "done"}
+    assert len([at for at in places["out"].iterdir() if at.is_file()]) == 4
+
+
+def test_results_are_inputs_only_where_there_are_no_others(run, inputs, out):
+    run(recipe_of("calibrate"), out=inputs)
+    assert set(run()) == {"a", "b"}
+    assert set(run(inputs=out, out=out / "again")) == {"a_denoised", "b_denoised"}
+
+
+def test_each_series_of_a_file_is_a_case(run, out, tmp_path):
+    with tifffile.TiffWriter(tmp_path / "plate.ome.tif") as file:
+        for seed in range(2):
+            file.write(noisy(seed))
+    names = list(run(recipe_of("calibrate"), tmp_path / "plate.ome.tif"))
+    assert len(names) == 2
+    for seed, name in enumerate(names):
+        np.testing.assert_array_equal(pixels(out / f"{name}_calibrated.ome.tif"), noisy(seed))
+
+
+def test_no_folder_above_the_inputs_is_written(run, out, tmp_path):
+    folder = folder_of(tmp_path / "Surname" / "scans", ["left/a.png"])
+    (folder / "cut.png").write_bytes(b"\x89PNG")
+    (folder.parent / "cases.csv").write_text(f"image\n{folder / 'gone.png'}\nscans/left/a.png")
+    for given in (folder, folder.parent / "cases.csv"):
+        run(inputs=given)
+        assert "scans/left/a.png" in list(table(out / "images.csv")["image.file"])
+        assert not [at for at in out.rglob("*") if at.is_file() and b"Surname" in at.read_bytes()]
+
+
+@pytest.mark.parametrize(
+    ("number", "words"), [(errno.ENOSPC, "disk is full"), (errno.EACCES, "'images.csv'.*Excel")]
+)
+def test_a_full_disk_and_an_open_table_get_plain_words(number, words):
+    message = explain(OSError(number, os.strerror(number), "/Surname/images.csv"))
+    assert re.search(words, message)
+    assert "Surname" not in message

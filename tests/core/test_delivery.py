@@ -71,7 +71,8 @@ def test_large_results_go_to_disk_chosen_frame_first_and_leave_nothing(rng, tmp_
         result = blur(image)[0]
     np.testing.assert_array_equal(early[0], expected * np.reshape([0, 1, 0], (3, 1, 1, 1)))
     np.testing.assert_array_equal(result, expected)
-    np.testing.assert_array_equal(result.levels[-1][:], expected[:, ::4, ::4])
+    means = expected[:, :40, :48].reshape(3, 10, 4, 12, 4, 3).mean(axis=(2, 4))
+    np.testing.assert_allclose(result.levels[-1][:, :10, :12], means, rtol=1e-5)
     duplicate = copy.deepcopy(result.data)
     del result
     gc.collect()

@@ -1,10 +1,12 @@
+import dask.array as da
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import napari_fovea as fovea
 from napari_fovea import Image
+from napari_fovea.core.image import arrays, run_lengths
 from napari_fovea.core.image.calibration import Calibration
 from napari_fovea.core.image.channels import stack_channels
 from napari_fovea.core.image.padding import Padding
@@ -50,9 +52,42 @@ def test_a_deformation_leaves_padding_too(rng):
     np.testing.assert_array_equal(gaps(moved), moved.data == 0)
 
 
-def test_masks_and_wholly_covered_images_have_none():
+def test_a_wholly_covered_image_has_none():
     assert turned(0, 0).apply(PLANE).padding is None
-    assert turned(20, 0).apply(PLANE.data > 99).padding is None
+
+
+@pytest.mark.parametrize("store", [np.asarray, da.asarray])
+def test_a_moved_mask_tells_its_background_from_what_it_does_not_cover(store):
+    move = turned(20, 0)
+    mask = move.apply(store(PLANE.data > 99))
+    np.testing.assert_array_equal(gaps(mask), move.apply(PLANE, interpolation="nearest").data == 0)
+    again = turned(0, 4)
+    np.testing.assert_array_equal(gaps(again.apply(mask)), again.apply(1 - gaps(mask)).data == 0)
+
+
+def test_nan_can_be_the_fill_of_floats_alone():
+    moved = turned(20, 3).apply(PLANE, fill=np.nan, output_type="float32")
+    np.testing.assert_array_equal(np.isnan(moved), gaps(turned(20, 3).apply(PLANE)))
+    with pytest.raises(fovea.InputError, match="float32"):
+        turned(20, 3).apply(PLANE, fill=np.nan)
+
+
+def test_it_stays_when_time_is_called_depth():
+    movie = steadied().select({"Z": 2, "S": 0})
+    stack = Calibration("ZYX").apply(movie)
+    np.testing.assert_array_equal(gaps(stack), movie.data == 0)
+
+
+@given(st.integers(0, 10**6), st.sampled_from([5, 1 << 26]))
+@settings(max_examples=20, deadline=None, derandomize=True)
+def test_any_outline_is_stored_exactly(seed, largest_loaded):
+    rng = np.random.default_rng(seed)
+    covered = rng.random(rng.integers(1, 5, 5)) < rng.choice([0, 0.1, 0.9, 1])
+    with pytest.MonkeyPatch.context() as patch:
+        for module in (arrays, run_lengths):
+            patch.setattr(module, "LARGEST_LOADED_MASK", largest_loaded)
+        found = run_lengths.decode(run_lengths.encode(covered), covered.shape)
+    np.testing.assert_array_equal(found, covered)
 
 
 def steadied():
@@ -76,7 +111,8 @@ def test_it_follows_new_names_sizes_and_stacking_but_not_new_pixels():
         gaps(Calibration.parse("XY", 2, "mm").apply(moved)), moved.data == 0
     )
     np.testing.assert_array_equal(gaps(stack_channels([moved, moved]))[1], moved.data == 0)
-    assert stack_channels([moved, PLANE]).padding is None
+    mixed = gaps(stack_channels([moved, PLANE.changed(data=0 * PLANE.data)]))
+    np.testing.assert_array_equal(mixed, [moved.data == 0, 0 * moved.data])
     assert moved.changed(data=moved.data // 2).padding is None
 
 
@@ -89,4 +125,4 @@ def test_files_keep_it(tmp_path, suffix):
 
 @pytest.mark.parametrize("other", [None, 4, "same", [1, 2], {"fill": 0, "faces": [1]}])
 def test_another_programs_metadata_is_not_taken_for_it(other):
-    assert Padding.from_plain(other) is None
+    assert Padding.from_plain(other, PLANE.grid) is None

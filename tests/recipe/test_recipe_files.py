@@ -45,7 +45,7 @@ def test_the_manuals_recipes_load_and_it_lists_every_operation_and_part(tmp_path
     assert [len(load(tmp_path, example).steps) for example in examples] == [3, 2, 1]
     for operation, action in OPERATIONS.items():
         (row,) = re.findall(rf"^\| `{operation}`.*", manual, re.MULTILINE)
-        assert all(word in row for word in (action.word, *action.parts[1:], *action.tables))
+        assert all(word in row for word in (action.result, *list(action.parts)[1:], *action.tables))
 
 
 def test_a_setting_that_is_a_table_stays_in_its_step(tmp_path):
@@ -64,7 +64,7 @@ def test_notepads_form_reads_the_same(tmp_path):
     ("text", "message"),
     [
         (DENOISE.replace("denoise", "denoize"), "Step 1: .*'denoize': did you mean 'denoise'"),
-        (DENOISE.replace("denoise", "segment"), "did you mean 'segment_vessels'"),
+        (DENOISE.replace("denoise", "segment_vesels"), "did you mean 'segment_vessels'"),
         (DENOISE + "Strenght = 1", "'Strenght': did you mean 'strength'"),
         (DENOISE + "strength = 9", "strength must be a number, at least 0 and at most 3"),
         (DENOISE + 'strength = "0.5"', "strength must be a number"),
@@ -83,7 +83,7 @@ def test_notepads_form_reads_the_same(tmp_path):
         (DENOISE + "[inputs.image]\npixelsize = 1", "did you mean 'pixel_size'"),
         (DENOISE + "[inputs.image]\npixel_size = 0", "above zero"),
         (DENOISE + '[inputs.image]\nunit = "kg"', "not a unit of length"),
-        (DENOISE + '[inputs.image]\naxes = "QYX"', "letters from"),
+        (DENOISE + '[inputs.image]\naxes = "QYX"', "must hold Y and X"),
         (DENOISE.replace("steps", "step"), "did you mean 'steps'"),
         (DENOISE.replace("[[steps]]", "[steps]"), r"line \[\[steps\]\]"),
         (DENOISE.replace("format = 1", ""), "add the line format = 1"),

@@ -19,7 +19,6 @@ import napari_fovea as fovea
 from napari_fovea.cli import app
 from napari_fovea.recipe.files import save_recipe
 from napari_fovea.widgets.plugin import save_recipe as saving
-from napari_fovea.widgets.plugin.save_recipe import recipe_of as recipe_behind
 
 
 @pytest.fixture
@@ -35,6 +34,10 @@ def run(open_panel, press_run):
         return press_run(panel)
 
     return run_
+
+
+def recipe_behind(*layers):
+    return saving.recipe_of(layers)[0]
 
 
 def type_geometry(panel, **cells):

@@ -4,25 +4,27 @@ Workers only compute, and write drafts. This process alone moves results into pl
 that is run again after its worker died does no harm.
 """
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from math import inf
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
-import dask.config
 from numpy.typing import NDArray
 
 from napari_fovea.batch.state import file_states
-from napari_fovea.batch.worker import Drafts, Task, draft_case, failed
+from napari_fovea.batch.worker import StagedResults, Task, draft_case, failed
 from napari_fovea.core.errors import InputError
 from napari_fovea.core.execution import driver
 from napari_fovea.core.execution.executors import Executor, executed_by
+from napari_fovea.core.execution.progress import checkpoint
 from napari_fovea.core.image import Image
 from napari_fovea.core.image.arrays import computing_here
 
 CONNECT_SECONDS = 15
+WORKER_SECONDS = 20
 # A case with more bytes of input than this is spread over the workers, block by block.
 LARGEST_WHOLE_CASE = 1 << 30
 BLOCKS_AHEAD_A_THREAD = 2
@@ -35,6 +37,7 @@ def connected(address: str | None) -> Iterator["Cluster | None"]:
         yield None
         return
     try:
+        import dask.config
         from distributed import Client
     except ImportError:
         raise InputError(
@@ -50,7 +53,24 @@ def connected(address: str | None) -> Iterator["Cluster | None"]:
         ) from None
     # An image that was small enough to load travels with its plan.
     with client, dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
+        _await_a_worker(client)
         yield Cluster(client)
+
+
+def _await_a_worker(client: Any) -> None:
+    """A scheduler in this process has asked a queue for its workers, who may be long in coming."""
+    from distributed import Scheduler
+
+    is_ours = client.scheduler_info()["id"] in {each.id for each in Scheduler._instances}
+    deadline = time.monotonic() + (inf if is_ours else WORKER_SECONDS)
+    while not client.nthreads():
+        checkpoint()
+        if time.monotonic() > deadline:
+            raise InputError(
+                f"The scheduler has had no worker for {WORKER_SECONDS} s: start one with "
+                "'dask worker ADDRESS', and run this again."
+            )
+        time.sleep(0.2)
 
 
 @dataclass(frozen=True)
@@ -59,13 +79,16 @@ class Cluster:
 
     def draft_cases(
         self, tasks: Sequence[Task], start: Callable[[Task], Task]
-    ) -> Iterator[tuple[Task, Drafts]]:
+    ) -> Iterator[tuple[Task, StagedResults]]:
         """Each task with its drafts, as they come. `start` is told of each before it runs."""
         from distributed import KilledWorker, as_completed
 
         futures, spread = {}, []
         for task in tasks:
-            if len(tasks) == 1 or sum(map(_bytes_in, task.inputs.values())) > LARGEST_WHOLE_CASE:
+            if (
+                len(tasks) == 1
+                or sum(map(_bytes_in, task.case.inputs.values())) > LARGEST_WHOLE_CASE
+            ):
                 spread.append(task)
             else:
                 futures[self.client.submit(_draft_on_worker, _Sealed(start(task)), pure=False)] = (
@@ -99,6 +122,8 @@ class _RemoteBlocks:
     """Keeps every worker busy with the next blocks, and only so many results waiting."""
 
     def __init__(self, client: Any, plan: driver.Plan[Any]) -> None:
+        import cloudpickle
+
         self._client = client
         # A task, and not scattered data, which would be lost with the worker that held it.
         self._plan = client.submit(cloudpickle.loads, cloudpickle.dumps(plan), pure=False)
@@ -139,7 +164,7 @@ class _Sealed:
         self.content = content
 
 
-def _draft_on_worker(task: _Sealed) -> Drafts:
+def _draft_on_worker(task: _Sealed) -> StagedResults:
     with computing_here():
         return draft_case(task.content)
 

@@ -41,7 +41,7 @@ details { margin-bottom: 1rem; }
 <p>$tally</p>
 <p class="small">Each picture is the middle frame and slice, with a contrast of its own.</p>
 <details><summary>The recipe</summary><pre>$recipe</pre></details>
-<main>
+$left_out<main>
 $cases
 </main>
 </html>
@@ -55,18 +55,34 @@ def tally(records: Sequence[Record]) -> str:
     return f"{len(records):,} case{'s' * (len(records) != 1)}: {kinds}."
 
 
-def as_page(records: Sequence[Record], paths: Sequence[Mapping[str, str]], recipe: str) -> str:
+def as_page(
+    records: Sequence[Record],
+    paths: Sequence[Mapping[str, str]],
+    recipe: str,
+    left_out: Sequence[str],
+) -> str:
     """`paths` has the input files of each of the `records`."""
     cases = sorted(zip(records, paths, strict=True), key=lambda at: STATUSES.index(at[0].status))
     articles = "\n".join(_article(*case) for case in cases)
-    return PAGE.substitute(tally=tally(records), recipe=escape(recipe), cases=articles)
+    others = ""
+    if left_out:
+        title = f"{len(left_out):,} file{'s' * (len(left_out) > 1)} left out"
+        names = "<br>".join(map(escape, left_out))
+        others = f'<details><summary>{title}</summary><p class="small">{names}</p></details>\n'
+    return PAGE.substitute(
+        left_out=others, tally=tally(records), recipe=escape(recipe), cases=articles
+    )
 
 
 def _article(record: Record, paths: Mapping[str, str]) -> str:
     after = "Best try, not saved" if record.status == "unreliable" else "After"
     pictures = [_figure("Before", each) for each in record.before]
     pictures += [_figure(after, each) for each in record.after]
-    notes = [f"<p>{escape(note)}</p>" for note in (record.message, *record.guesses) if note]
+    notes = [
+        f"<p>{escape(note)}</p>"
+        for note in (record.message, record.summary, *record.guesses)
+        if note
+    ]
     facts = [f"{name}: {path}" for name, path in paths.items()]
     facts += [f"{record.method}, by Fovea {record.version}"] if record.method else []
     return (

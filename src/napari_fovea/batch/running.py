@@ -7,16 +7,19 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import get_args
+from uuid import uuid4
 
 from napari_fovea.batch import report
-from napari_fovea.batch.cases import Case
+from napari_fovea.batch.cases import Case, Cases
 from napari_fovea.batch.cluster import Cluster, connected
+from napari_fovea.batch.folders import EARLIER_RESULT
 from napari_fovea.batch.page import tally
 from napari_fovea.batch.protection import Protected
-from napari_fovea.batch.state import Ledger, Record, digest, stamp
+from napari_fovea.batch.recognition import earlier_records, outline_of
+from napari_fovea.batch.state import BatchState, Record, digest, stamp
 from napari_fovea.batch.worker import (
-    Drafts,
     FileFormat,
+    StagedResults,
     Task,
     draft_case,
     failed,
@@ -35,15 +38,22 @@ from napari_fovea.recipe.suggestions import require_known
 # What some file system or other takes in no name, and a dot that would hide the file.
 NOT_IN_NAMES = re.compile(r'^\.|[\\/:*?"<>|\x00-\x1f]')
 MOST_NAME_BYTES = 160
+MOST_FILES_NAMED = 10
 
 
 @dataclass(frozen=True)
 class BatchResult:
-    """A record for each case, in order. `skipped` of them were up to date already."""
+    """A record for each case, in order. `skipped` of them were up to date already.
+
+    `left_out` names each other file that was found, with the reason. `set_aside` has the new names
+    of the tables and the page of an earlier batch on other cases.
+    """
 
     records: list[Record]
     skipped: int
     page: Path
+    left_out: Sequence[tuple[str, str]] = ()
+    set_aside: Sequence[str] = ()
 
     @property
     def failures(self) -> list[Record]:
@@ -54,6 +64,16 @@ class BatchResult:
     def summary(self) -> str:
         earlier = f" {self.skipped:,} did not need running again." if self.skipped else ""
         return tally(self.records) + earlier
+
+    @property
+    def notes(self) -> list[str]:
+        """Sentences on the files that were left out or renamed."""
+        notes = [f"Left out '{name}': {why}." for name, why in self.left_out[:MOST_FILES_NAMED]]
+        if more := self.left_out[MOST_FILES_NAMED:]:
+            notes.append(f"The report names {len(more):,} more files that were left out.")
+        if self.set_aside:
+            notes.append(f"An earlier batch's tables and page are now {', '.join(self.set_aside)}.")
+        return notes
 
 
 def run_batch(
@@ -84,64 +104,90 @@ def run_batch(
         The address of a dask scheduler whose workers see the same files, to run on them.
     on_case
         Called with the record of each case that has been run.
+
+    Returns
+    -------
+    BatchResult
+        With a record for each case, the `failures` among them, and the path of the `page`.
     """
     require_known(file_format, get_args(FileFormat), "format")
-    ledger, endings = Ledger(absolute(out)), file_endings(recipe, f".{file_format}")
-    cases = _without_own_results(cases, ledger, tuple(endings.values()))
+    state, endings = BatchState(absolute(out)), file_endings(recipe, f".{file_format}")
+    left_out = list(cases.left_out) if isinstance(cases, Cases) else []
+    cases = _without_own_results(cases, state, tuple(endings.values()), left_out)
     protected = Protected([*recipe.files, *(at for case in cases for at in case.inputs.values())])
-    batch = _Batch(recipe, ledger, endings, protected, overwrite)
+    batch = _Batch(recipe, state, endings, protected, overwrite)
     for name in report.file_names(recipe):
         batch.require_free(name, report.OWNER)
-    with connected(scheduler) as cluster, ledger.opened():
+    with connected(scheduler) as cluster, state.opened():
         records, tasks = batch.plan(cases)
         with stage(0, 0.99), closing(batch.drafted(tasks, cluster)) as drafted:
             for place in range(len(tasks)):
                 with stage(place / len(tasks), (place + 1) / len(tasks)):
-                    record = batch.commit(*next(drafted))
-                records[record.identity] = record
+                    task, staged = next(drafted)
+                    record = records[task.case.identity] = batch.commit(task, staged)
                 on_case(record)
         in_order = [records[case.identity] for case in cases]
-        for draft in report.write_drafts(recipe, cases, in_order, ledger):
-            batch.require_free(draft.name, report.OWNER)
-            ledger.publish(draft, report.OWNER)
-    return BatchResult(in_order, len(cases) - len(tasks), ledger.out / report.PAGE)
+        drafts = report.write_drafts(recipe, cases, in_order, left_out, state)
+        set_aside = batch.publish_report(drafts, in_order)
+    page = state.out / report.PAGE
+    return BatchResult(in_order, len(cases) - len(tasks), page, left_out, set_aside)
 
 
 @dataclass(frozen=True)
 class _Batch:
     recipe: Recipe
-    ledger: Ledger
+    state: BatchState
     endings: dict[str, str]
     protected: Protected
     overwrite: bool
 
     def require_free(self, name: str, owner: str) -> None:
-        self.protected.check(self.ledger.out / name)
-        self.ledger.require_free(name, owner, self.overwrite)
+        self.protected.check(self.state.out / name)
+        self.state.require_free(name, owner, self.overwrite)
 
     def plan(self, cases: Sequence[Case]) -> tuple[dict[str, Record], list[Task]]:
-        """The ledger's records, and a task for each case that is not up to date in it."""
-        records, tasks = self.ledger.records(), []
-        taken = {record.name.casefold() for record in records.values()}
-        method = as_toml(self.recipe), [*map(stamp, self.recipe.files)], self.endings
-        method_digest = digest(method, this_version())
+        """Each case's earlier record, and a task for each case that is not up to date."""
+        stored, tasks = self.state.records(), []
+        taken = {record.name.casefold() for record in stored.values()}
+        records = earlier_records(cases, stored.values())
+        method = as_toml(self.recipe, names_only=True), [*map(stamp, self.recipe.files)]
+        method_digest = digest(method, self.endings, this_version())
         for case in cases:
             checkpoint()
-            inputs = [(path, stamp(path)) for path in case.inputs.values()]
-            fingerprint, old = digest(method_digest, inputs), records.get(case.identity)
+            fingerprint = digest(method_digest, [*map(stamp, case.inputs.values())])
+            old = records.get(case.identity) or self._in_version_1(case, stored.get(case.name))
+            place = digest(case.identity)
             if old and old.fingerprint == fingerprint and self._stands(old):
+                if old.place != place:
+                    self.state.keep(replace(old, place=place))
                 continue
-            name = old.name if old else _free_name(case.name, taken)
-            record = Record(case.identity, name, fingerprint=fingerprint, version=this_version())
+            identity, name = (
+                (old.identity, old.name) if old else (uuid4().hex, _free_name(case.name, taken))
+            )
+            record = Record(identity, name, fingerprint=fingerprint, version=this_version())
+            record.place, record.outline = place, outline_of(case)
             files = {result: name + ending for result, ending in self.endings.items()}
-            tasks.append(Task(self.recipe, case.inputs, files, self.ledger.scratch, record))
+            tasks.append(Task(self.recipe, case, files, self.state.scratch, record))
         # The case that was cut off goes last, since it may be what killed the process.
-        cut_off = {key for key, record in records.items() if record.status == "started"}
+        cut_off = {key for key, record in stored.items() if record.status == "started"}
         return records, sorted(tasks, key=lambda task: task.record.identity in cut_off)
+
+    def publish_report(self, drafts: Sequence[Path], records: Sequence[Record]) -> list[str]:
+        """Tables on other cases, or from other steps, are results too, so they are set aside."""
+        subjects = {*(at.identity for at in records), *(at.operation for at in self.recipe.steps)}
+        # Version 1 did not say what its tables were about.
+        earlier = self.state.covered() or self.state.records().keys()
+        names = [draft.name for draft in drafts]
+        set_aside = [] if earlier <= subjects else self.state.set_aside(names, report.OWNER)
+        for draft in drafts:
+            self.require_free(draft.name, report.OWNER)
+            self.state.publish(draft, report.OWNER)
+        self.state.cover(subjects)
+        return set_aside
 
     def drafted(
         self, tasks: Sequence[Task], cluster: Cluster | None
-    ) -> Generator[tuple[Task, Drafts], None, None]:
+    ) -> Generator[tuple[Task, StagedResults], None, None]:
         """Each task with its drafts, as they come."""
         ready = []
         for task in tasks:
@@ -156,7 +202,7 @@ class _Batch:
         else:
             yield from ((task, draft_case(self._start(task))) for task in ready)
 
-    def commit(self, task: Task, drafts: Drafts) -> Record:
+    def commit(self, task: Task, drafts: StagedResults) -> Record:
         """Move a case's drafts into place. Its record follows last, so it never claims too much."""
         record = drafts.record
         if drafts.folder:
@@ -165,21 +211,30 @@ class _Batch:
             except InputError as error:
                 return self.commit(task, failed(task.record, error))
             for kind, table in drafts.tables.items():
-                self.ledger.keep_table(record, kind, table)
+                self.state.keep_table(record, kind, table)
             paths = (drafts.folder / name for name in task.files.values())
-            files = {path.name: self.ledger.publish(path, record.identity) for path in paths}
+            files = {path.name: self.state.publish(path, record.identity) for path in paths}
             record = replace(record, files=files)
             shutil.rmtree(drafts.folder, ignore_errors=True)
         else:
             for name in task.files.values():
                 with suppress(InputError):
-                    self.protected.check(self.ledger.out / name)
-                    self.ledger.retire(name, record.identity)
-        self.ledger.keep(record)
+                    self.protected.check(self.state.out / name)
+                    self.state.retire(name, record.identity)
+        self.state.keep(record)
         return record
 
+    def _in_version_1(self, case: Case, record: Record | None) -> Record | None:
+        """That knew a table's case by its name, which studies share, so its inputs must agree."""
+        if record is None:
+            return None
+        method = as_toml(self.recipe), [*map(stamp, self.recipe.files)], self.endings
+        inputs = [(path, stamp(path)) for path in case.inputs.values()]
+        is_same = record.fingerprint == digest(digest(method, record.version), inputs)
+        return record if is_same else None
+
     def _start(self, task: Task) -> Task:
-        self.ledger.keep(task.record)
+        self.state.keep(task.record)
         return task
 
     def _require_room(self, task: Task) -> None:
@@ -188,19 +243,24 @@ class _Batch:
 
     def _stands(self, record: Record) -> bool:
         """A failure is tried again, since its cause may lie outside the case."""
-        return record.status not in ("started", "failed") and self.ledger.is_whole(record)
+        return record.status not in ("started", "failed") and self.state.is_whole(record)
 
 
 def _without_own_results(
-    cases: Sequence[Case], ledger: Ledger, endings: tuple[str, ...]
+    cases: Sequence[Case],
+    state: BatchState,
+    endings: tuple[str, ...],
+    left_out: list[tuple[str, str]],
 ) -> list[Case]:
     """Where results lie among their inputs, the same command finds them too the next time."""
 
     def is_own(path: Path) -> bool:
-        is_like = path.name.endswith(endings) and path.parent.resolve() == ledger.out.resolve()
-        return is_like and ledger.has_written(path.name)
+        is_like = path.name.endswith(endings) and path.parent.resolve() == state.out.resolve()
+        return is_like and state.has_written(path.name)
 
-    if kept := [case for case in cases if not all(map(is_own, case.inputs.values()))]:
+    own = {case.identity for case in cases if all(map(is_own, case.inputs.values()))}
+    left_out += [(case.name, EARLIER_RESULT) for case in cases if case.identity in own]
+    if kept := [case for case in cases if case.identity not in own]:
         return kept
     raise InputError("There is no input but this batch's own results: choose another folder.")
 

@@ -1,4 +1,4 @@
-"""One case to one named file, with no ledger and no report."""
+"""One case to one named file, with no state and no report."""
 
 import shutil
 from collections.abc import Mapping

@@ -1,15 +1,16 @@
 """What a batch remembers, in the hidden folder `.fovea` among its results.
 
-Every change is one rename, in an order that leaves the ledger true wherever the process dies.
+Every change is one rename, in an order that leaves the state true wherever the process dies.
 """
 
 import hashlib
 import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
+from itertools import count
 from pathlib import Path
 from typing import Any, Literal
 from uuid import uuid4
@@ -19,12 +20,12 @@ from filelock import FileLock, Timeout
 from napari_fovea.core.atomic import is_zarr
 from napari_fovea.core.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 HOME = ".fovea"
 OUTDATED = ".outdated"
 FILE_MANAGERS_OWN = ".DS_Store", "Thumbs.db"
 
-# A case that is "started" in the ledger of an idle folder was cut off.
+# A case that is "started" in the state of an idle folder was cut off.
 Status = Literal["started", "done", "flagged", "unreliable", "failed"]
 # "columns" and "data", a list for each row, as pandas splits a table.
 Table = dict[str, Any]
@@ -40,7 +41,11 @@ class Picture:
 
 @dataclass
 class Record:
-    """One case. `fingerprint` stands for all that went in, and `files` has each result's stamp."""
+    """One case. `fingerprint` stands for all that went in, and `files` has each result's stamp.
+
+    `identity` marks its results as its own. `place`, `outline` and `content` are digests by which
+    a later run knows its inputs again.
+    """
 
     identity: str
     name: str
@@ -55,6 +60,10 @@ class Record:
     guesses: list[str] = field(default_factory=list)
     before: list[Picture] = field(default_factory=list)
     after: list[Picture] = field(default_factory=list)
+    summary: str = ""
+    place: str = ""
+    outline: str = ""
+    content: str = ""
 
     @property
     def has_failed(self) -> bool:
@@ -68,7 +77,7 @@ def digest(*parts: object) -> str:
 def stamp(path: Path) -> str:
     """Changes when a file, or any file in a folder, does. Renaming `path` leaves it as it is."""
     states = file_states(path).items()
-    return digest([(name, state.st_size, state.st_mtime_ns) for name, state in states])
+    return digest([(name, each.st_size, each.st_mtime_ns) for name, each in states])
 
 
 def file_states(path: Path) -> dict[str, os.stat_result]:
@@ -82,7 +91,7 @@ def file_states(path: Path) -> dict[str, os.stat_result]:
     return states
 
 
-class Ledger:
+class BatchState:
     """The records of the cases in the folder `out`, and which of its files are the batch's own."""
 
     def __init__(self, out: Path) -> None:
@@ -123,6 +132,13 @@ class Ledger:
     def table(self, record: Record, kind: str) -> Table | None:
         return _load(self._table(record, kind))
 
+    def covered(self) -> set[str]:
+        """What the tables and the page are about, as `cover` was told."""
+        return set((_load(self._home / "report.json") or {}).get("covers", ()))
+
+    def cover(self, subjects: set[str]) -> None:
+        self._store({"covers": sorted(subjects)}, self._home / "report.json")
+
     def is_whole(self, record: Record) -> bool:
         """Whether the case's results are all there, as they were written."""
         tables = all(self.table(record, kind) for kind in record.tables)
@@ -146,11 +162,23 @@ class Ledger:
         """Rename an earlier result of `owner`, so that nobody takes it for a current one."""
         names = name, name + OUTDATED
         if (self.out / name).exists() and all(self._is_replaceable(one, owner) for one in names):
-            self.publish(self.out / name, owner, OUTDATED)
+            self.publish(self.out / name, owner, name + OUTDATED)
 
-    def publish(self, draft: Path, owner: str, ending: str = "") -> str:
+    def set_aside(self, names: Sequence[str], owner: str) -> list[str]:
+        """Give those of `owner`'s files that exist names that are free, and return the names."""
+        paths = [self.out / name for name in names if os.path.lexists(self.out / name)]
+        paths = [path for path in paths if self._is_replaceable(path.name, owner)]
+        for number in count(1):
+            kept = [f"{path.stem}_earlier_{number}{path.suffix}" for path in paths]
+            if not any(os.path.lexists(self.out / name) for name in kept):
+                break
+        for path, name in zip(paths, kept, strict=True):
+            self.publish(path, owner, name)
+        return kept
+
+    def publish(self, draft: Path, owner: str, name: str = "") -> str:
         """Move a file or folder into `out`, and return its stamp."""
-        path, its_stamp = self.out / (draft.name + ending), stamp(draft)
+        path, its_stamp = self.out / (name or draft.name), stamp(draft)
         replaced = self.scratch / uuid4().hex
         replaced.mkdir()
         if os.path.lexists(path):
@@ -193,4 +221,5 @@ def _load(path: Path) -> dict[str, Any] | None:
 def _record(entry: dict[str, Any]) -> Record:
     pictures = {side: [Picture(**each) for each in entry[side]] for side in ("before", "after")}
     entry.update(pictures)
+    entry.setdefault("place", digest(entry["identity"]))  # Version 1 knew a case by its paths.
     return Record(**entry)

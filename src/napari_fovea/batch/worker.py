@@ -1,23 +1,23 @@
 """One case, from its files to drafts of its results. This runs here or on a cluster's worker."""
 
-import errno
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-import pandas as pd
-
+from napari_fovea.batch.cases import Case
+from napari_fovea.batch.recognition import content_of
 from napari_fovea.batch.state import Record, Table
 from napari_fovea.batch.thumbnails import thumbnail
 from napari_fovea.core.atomic import draft_folder
 from napari_fovea.core.errors import Cancelled, InputError
 from napari_fovea.core.execution.executors import Executor, executed_by
 from napari_fovea.core.execution.progress import stage, staged_map
-from napari_fovea.core.explanation import explain
+from napari_fovea.core.explanation import DISK_FULL, explain
 from napari_fovea.core.image import Image
+from napari_fovea.core.image.calibration import Calibration
 from napari_fovea.core.parameters import parameters
 from napari_fovea.io.scratch import DiskExecutor
 from napari_fovea.io.write import write
@@ -25,29 +25,31 @@ from napari_fovea.operations import OPERATIONS
 from napari_fovea.recipe.model import Recipe
 from napari_fovea.recipe.running import RecipeResult, UnreliableError, run_recipe
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 FileFormat = Literal["ome.tif", "ome.zarr", "nii", "nii.gz", "png"]
-# Hands a delivery's blocks to other machines.
+# Hands an executor's blocks to other machines.
 Spread = Callable[[Executor], Executor]
 
 TRANSFORM_SUFFIX = ".json"
 MOST_BYTES_IN_MEMORY = 1 << 26
 MOST_PICTURES = 4
-DISK_FULL = errno.ENOSPC, errno.EDQUOT
 
 
 @dataclass(frozen=True)
 class Task:
-    """`files` names the file for each result that is saved. Drafts go under `scratch`."""
+    """`files` names the file for each result that is saved. StagedResults go under `scratch`."""
 
     recipe: Recipe
-    inputs: Mapping[str, Path]
+    case: Case
     files: Mapping[str, str]
     scratch: Path
     record: Record
 
 
 @dataclass(frozen=True)
-class Drafts:
+class StagedResults:
     """A case's record, the folder of its finished files, and its tables."""
 
     record: Record
@@ -79,16 +81,16 @@ def compute_into(
     spread: Spread | None,
 ) -> RecipeResult:
     """Run `recipe`, and write its results to `folder`, where large ones wait meanwhile too."""
-    spilling = DiskExecutor(MOST_BYTES_IN_MEMORY, folder=folder)
-    delivery = spread(spilling) if spread else spilling
-    with stage(0, 0.92), executed_by(delivery):
-        result = run_recipe(recipe, inputs, between_steps=delivery)
+    on_disk = DiskExecutor(MOST_BYTES_IN_MEMORY, folder=folder)
+    executor = spread(on_disk) if spread else on_disk
+    with stage(0, 0.92), executed_by(executor):
+        result = run_recipe(recipe, inputs, between_steps=executor)
     with stage(0.92, 1):
         staged_map(lambda name: _save(result.saved[name], folder / files[name]), recipe.save)
     return result
 
 
-def draft_case(task: Task, spread: Spread | None = None) -> Drafts:
+def draft_case(task: Task, spread: Spread | None = None) -> StagedResults:
     """A fault of this one case goes into its record. A full disk is every case's, and is raised."""
     try:
         return _draft(task, spread)
@@ -100,8 +102,8 @@ def draft_case(task: Task, spread: Spread | None = None) -> Drafts:
         return failed(task.record, error)
 
 
-def failed(record: Record, error: Exception) -> Drafts:
-    return Drafts(replace(record, status="failed", message=printable(explain(error))))
+def failed(record: Record, error: Exception) -> StagedResults:
+    return StagedResults(replace(record, status="failed", message=printable(explain(error))))
 
 
 def printable(text: object) -> str:
@@ -113,17 +115,21 @@ def this_version() -> str:
     return version("napari-fovea")
 
 
-def _draft(task: Task, spread: Spread | None) -> Drafts:
+def _draft(task: Task, spread: Spread | None) -> StagedResults:
     folder = draft_folder(task.scratch)
+    recipe, series = task.recipe, task.case.series
+    chosen = {name: {**recipe.inputs[name], "series": at} for name, at in series.items()}
+    recipe = replace(recipe, inputs={**recipe.inputs, **chosen})
+    task = replace(task, record=replace(task.record, content=content_of(task.case)))
     try:
-        result = compute_into(folder, task.recipe, task.inputs, task.files, spread)
+        result = compute_into(folder, recipe, task.case.inputs, task.files, spread)
     except UnreliableError as error:
         record = _described(task.record, error.so_far)
-        return Drafts(replace(record, status="unreliable", message=str(error)))
+        return StagedResults(replace(record, status="unreliable", message=str(error)))
     record, tables = _described(task.record, result), result.tables
     record.status, record.tables = "flagged" if result.warnings else "done", list(tables)
     record.message = " ".join(result.warnings)
-    return Drafts(record, folder, {kind: _plain(rows) for kind, rows in tables.items()})
+    return StagedResults(record, folder, {kind: _plain(rows) for kind, rows in tables.items()})
 
 
 def _require_whole_numbers(recipe: Recipe) -> None:
@@ -138,7 +144,7 @@ def _require_whole_numbers(recipe: Recipe) -> None:
             )
 
 
-def _plain(rows: pd.DataFrame) -> Table:
+def _plain(rows: "pd.DataFrame") -> Table:
     cells = rows.astype(object).where(rows.notna(), None)
     return dict(cells.to_dict("split", index=False))
 
@@ -155,24 +161,24 @@ def _save(result: Any, path: Path) -> None:
 def _described(record: Record, result: RecipeResult) -> Record:
     inputs = list(result.inputs.items())
     images = [(name, each) for name, each in result.saved.items() if isinstance(each, Image)]
+    drawn = [thumbnail(at.picture(), name) for name, at in result.findings.items() if at.picture]
     geometry = {
         f"{name}.{what}": text for name, image in inputs for what, text in _geometry(image).items()
     }
     return replace(
         record,
         method=result.method,
+        summary=" ".join(" ".join(at.summary for at in result.findings.values()).split()),
         version=this_version(),
         columns=geometry | result.figures,
         guesses=list(map(printable, result.guesses)),
         before=[thumbnail(image, name) for name, image in inputs[:MOST_PICTURES]],
-        after=[thumbnail(image, name, inputs[0][1]) for name, image in images[:MOST_PICTURES]],
+        after=drawn
+        or [thumbnail(image, name, inputs[0][1]) for name, image in images[:MOST_PICTURES]],
     )
 
 
 def _geometry(image: Image) -> dict[str, str]:
     space = image.grid.reordered(image.grid.space)
-    return {
-        "axes": image.axes,
-        "pixel_size": " × ".join(f"{size:.6g}" for size in space.spacing),
-        "unit": " ".join(space.units if len(set(space.units)) > 1 else space.units[:1]),
-    }
+    _, size, unit = replace(Calibration.of(space), pixel_size=space.spacing).texts
+    return {"axes": image.axes, "pixel_size": size, "unit": unit}

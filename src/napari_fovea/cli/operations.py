@@ -58,6 +58,7 @@ def _signature(operation: Operation) -> list[inspect.Parameter]:
             arguments.append(inspect.Parameter(name, kind, annotation=hint))
         elif name not in extras:
             options.append(_setting(record, is_image=name in named))
+    options += [_setting(record, False) for record in _later_settings(operation).values()]
     endings = ENDINGS if operation.parts else ".csv"
     out_help = OUT_HELP.format(endings=endings)
     options.append(_option("out", Path, inspect.Parameter.empty, WRITING, help=out_help))
@@ -74,7 +75,9 @@ def _setting(record: records.Parameter, is_image: bool) -> inspect.Parameter:
     notes = [f"{word} {limit:g}." for word, limit in limits.items() if limit is not None]
     hint = Literal[record.choices] if record.choices else TYPES.get(record.kind, str)
     if is_image:
-        hint, notes = Path, ["An image file."]
+        hint, notes = Path, ["A file."]
+    elif record.kind == "channel":
+        notes = ["A channel's name, or its index counted from 0."]
     elif record.kind == "data":
         notes = ["Written as JSON, with null for None."]
     is_rare = record.display.advanced or record.kind == "data"
@@ -111,6 +114,7 @@ def _run(
         own = {f"source_{place}": path for place, path in enumerate(paths)}
     else:
         own = {main: paths[0]}
+    later = {name: given.pop(name) for name in _later_settings(operation) if name in given}
     is_file = bool(split_name(out)[1]) or out.suffix.lower() == ".csv"
     steps = [{"operation": operation.name, main: list(own), **_settings(operation, given)}]
     steps[0] |= {name: name for name in common}
@@ -118,7 +122,8 @@ def _run(
         steps.insert(0, {"operation": "read_transform", "path": common.pop(TRANSFORM)})
         steps[0]["result"] = TRANSFORM
     if operation.then and not is_file:
-        steps.append({"operation": operation.then, **_passed_on(operation)})
+        steps.append({"operation": operation.then, **_passed_on(operation), **later})
+        also = [*(also or ()), *(part for part in list(operation.parts)[1:] if part in steps[-1])]
     parts = [operation.result, *(f"{operation.result}.{part}" for part in also or ())]
     document = {"inputs": [*common, *own], "steps": steps, "save": parts if operation.parts else []}
     recipe = options.applied_to(parse_recipe({"format": FORMAT_VERSION, **document}))
@@ -128,7 +133,9 @@ def _run(
         return to_file(recipe, common | own, absolute(out), options)
     if is_together:
         return to_folder(recipe, [Case.of(common | own, paths[0])], out, options)
-    return to_folder(recipe, cases_of(main, paths, common, stacks=options.stacks), out, options)
+    return to_folder(
+        recipe, cases_of(recipe, main, paths, common, stacks=options.stacks), out, options
+    )
 
 
 def _settings(operation: Operation, given: dict[str, Any]) -> dict[str, Any]:
@@ -145,8 +152,18 @@ def _settings(operation: Operation, given: dict[str, Any]) -> dict[str, Any]:
     return settings
 
 
+def _later_settings(operation: Operation) -> dict[str, records.Parameter]:
+    """The settings of the operation that follows, which its command takes too."""
+    if not operation.then:
+        return {}
+    own, then = records.parameters(operation.function), OPERATIONS[operation.then].function
+    found = records.parameters(then).items()
+    return {name: record for name, record in found if record.kind != "data" and name not in own}
+
+
 def _passed_on(operation: Operation) -> dict[str, str]:
-    """The inputs of the operation that follows: the result, and its parts by their names."""
+    """The inputs of the operation that follows: the result, and its parts and inputs by name."""
     then = OPERATIONS[operation.then]
     parts = {name: f"{operation.result}.{name}" for name in then.slots if name in operation.parts}
-    return parts | {then.main: operation.result}
+    inputs = {name: name for name in then.slots if name in operation.slots}
+    return inputs | parts | {then.main: operation.result}

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Annotated
 
 from napari_fovea.batch.cases import Case, find_cases
-from napari_fovea.batch.running import run_batch
 from napari_fovea.batch.single import run_to_file
 from napari_fovea.batch.state import Record
 from napari_fovea.cli.console import FAILED, SUCCEEDED, explained, progress_bar, say
@@ -47,6 +46,8 @@ def run(
 
 
 def to_folder(recipe: Recipe, cases: Sequence[Case], out: Path, options: Options) -> int:
+    from napari_fovea.batch.running import run_batch  # One file needs none of its imports.
+
     def tell(record: Record) -> None:
         say(f"{record.status}: {record.name}", "red" if record.has_failed else "")
 
@@ -63,6 +64,8 @@ def to_folder(recipe: Recipe, cases: Sequence[Case], out: Path, options: Options
     if guesses := [guess for record in batch.records for guess in record.guesses]:
         others = f" So are those of {len(guesses) - 1:,} more." if guesses[1:] else ""
         say(f"{guesses[0]}{others} {HOW_TO_NAME_AXES}", "yellow")
+    for note in batch.notes:
+        say(note, "yellow")
     say(f"{batch.summary} See {batch.page}")
     for record in sorted(batch.records, key=lambda record: record.has_failed):
         if record.message:

@@ -1,11 +1,13 @@
 """What a result says of itself, once, for the panel, the command and the batch."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from napari_fovea.core.image import Image
 
 # The table with a row for each frame of a case. All others have a row for each thing found.
 IMAGES = "images"
@@ -16,7 +18,7 @@ class Report:
     """`summary` says what was done in a sentence or two, and `choice` names the chosen method.
 
     `figures` hold for the whole case. A `warning` asks for a look at the result, and a `refusal`
-    says why it must not be used.
+    says why it must not be used. `picture` draws the result for a batch's page.
     """
 
     summary: str = ""
@@ -25,6 +27,7 @@ class Report:
     tables: "dict[str, pd.DataFrame]" = field(default_factory=dict)
     warning: str = ""
     refusal: str = ""
+    picture: "Callable[[], Image] | None" = None
 
     @property
     def is_doubtful(self) -> bool:

@@ -1,16 +1,18 @@
 """Tables as CSV files in which text stays text."""
 
 from pathlib import Path
-
-import pandas as pd
+from typing import TYPE_CHECKING
 
 from napari_fovea.core.atomic import written_whole
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 # A spreadsheet runs a cell that starts with one of these as a formula.
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
-def write_csv(table: pd.DataFrame, path: Path) -> None:
+def write_csv(table: "pd.DataFrame", path: Path) -> None:
     """Write `table` without its index. Missing numbers become empty cells."""
     safe = table.map(_as_text).rename(columns=_as_text)
     # The byte-order mark makes Excel read µm and names in other scripts correctly.

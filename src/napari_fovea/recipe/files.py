@@ -17,7 +17,13 @@ MOST_BYTES = 10**7
 
 
 def load_recipe(path: PathLike) -> Recipe:
-    """Read and check a recipe. A fault raises `InputError`, with the nearest right name."""
+    """Read and check a recipe. A fault raises `InputError`, with the nearest right name.
+
+    Returns
+    -------
+    Recipe
+        For `run_recipe`, `find_cases` and `run_batch`.
+    """
     path = absolute(path)
     with located(f"'{path.name}'"):
         try:
@@ -44,7 +50,8 @@ def save_recipe(recipe: Recipe, path: PathLike, *, overwrite: bool = False) -> P
     return path
 
 
-def as_toml(recipe: Recipe, folder: Path | None = None) -> str:
+def as_toml(recipe: Recipe, folder: Path | None = None, *, names_only: bool = False) -> str:
+    """Paths start from `folder` where they can. With `names_only` they have no folders at all."""
     head: dict[str, Any] = {"format": FORMAT_VERSION}
     if list(recipe.save) != default_save(recipe.steps):
         head["save"] = list(recipe.save)
@@ -53,13 +60,16 @@ def as_toml(recipe: Recipe, folder: Path | None = None) -> str:
     elif list(recipe.inputs) != [ONLY_INPUT]:
         head["inputs"] = list(recipe.inputs)
     # Each as a table of its own, since tomli_w would put short steps into one inline list.
-    tables = (tomli_w.dumps({"steps": _entry(step, folder)}) for step in recipe.steps)
+    tables = (tomli_w.dumps({"steps": _entry(step, folder, names_only)}) for step in recipe.steps)
     steps = [table.replace("[steps]", "[[steps]]", 1) for table in tables]
     return "\n".join([tomli_w.dumps(head), *steps])
 
 
-def _entry(step: Step, folder: Path | None) -> dict[str, Any]:
-    settings = {name: _stored(value, folder) for name, value in step.settings.items()}
+def _entry(step: Step, folder: Path | None, names_only: bool) -> dict[str, Any]:
+    settings = {
+        name: value.name if names_only and isinstance(value, Path) else _stored(value, folder)
+        for name, value in step.settings.items()
+    }
     return {"operation": step.operation, **step.inputs, **settings, "result": step.result}
 
 

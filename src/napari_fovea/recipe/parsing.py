@@ -78,6 +78,7 @@ class _Known:
 
 
 def _check_format(version: object) -> None:
+    version = int(version) if isinstance(version, str) and version.isdecimal() else version
     if type(version) is int and version > FORMAT_VERSION:
         raise InputError(f"Recipe format {version} is newer than this Fovea: update napari-fovea.")
     if version != FORMAT_VERSION:

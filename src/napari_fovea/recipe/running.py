@@ -3,9 +3,7 @@
 from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
-from typing import Any
-
-import pandas as pd
+from typing import TYPE_CHECKING, Any
 
 from napari_fovea.core.errors import InputError
 from napari_fovea.core.execution.executors import Executor, executed_by
@@ -18,6 +16,9 @@ from napari_fovea.io.scratch import DiskExecutor
 from napari_fovea.recipe.geometry import open_input
 from napari_fovea.recipe.model import Recipe, Step
 from napari_fovea.recipe.suggestions import require_known
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Input = ImageLike | PathLike
 
@@ -61,7 +62,7 @@ class RecipeResult:
         }
 
     @property
-    def tables(self) -> dict[str, pd.DataFrame]:
+    def tables(self) -> "dict[str, pd.DataFrame]":
         """Such as "images" and "segments". Where several steps fill one, rows name their step."""
         parts: dict[str, dict[str, pd.DataFrame]] = {}
         for name, found in self.findings.items():
@@ -95,6 +96,11 @@ def run_recipe(
     between_steps
         Where a result waits for the steps that take it. By default that is memory up to 1 GiB,
         and beyond that a temporary folder.
+
+    Returns
+    -------
+    RecipeResult
+        With the `saved` images and transforms by name, and the `tables`, `figures` and `warnings`.
     """
     done = RecipeResult()
     with stage(0, OPENING_SHARE):
@@ -168,7 +174,9 @@ def _with_unit(found: Report, image: Image | None) -> Report:
     return replace(found, tables=named)
 
 
-def _joined(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
+def _joined(tables: "dict[str, pd.DataFrame]") -> "pd.DataFrame":
+    import pandas as pd  # Slow to import.
+
     if len(tables) == 1:
         return next(iter(tables.values()))
     return pd.concat(tables, names=["step"]).reset_index("step").reset_index(drop=True)

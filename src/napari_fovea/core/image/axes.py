@@ -61,7 +61,10 @@ def guess_axes(letters: Sequence[str], shape: Sequence[int], stack: str = "Z") -
         if is_few or len(stacks) == len(spare):
             named[shortest] = spare.pop(spare.index("C"))
             stacks.remove(shortest)
-    ordered = [*sorted(spare[: len(stacks)], key="TCZ".index), *spare[len(stacks) :]]
+    ordered = [
+        *sorted(spare[: len(stacks)], key="TCZ".index),
+        *sorted(spare[len(stacks) :], key=(stack + "ZCT").index),
+    ]
     single = [place for place in unnamed if place not in guessed]
     named |= zip([*stacks, *single], ordered, strict=False)
     return "".join(map(named.__getitem__, range(len(shape)))), "".join(

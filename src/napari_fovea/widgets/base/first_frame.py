@@ -3,8 +3,8 @@
 from functools import partial
 
 import numpy as np
-import psutil
 
+from napari_fovea.core.execution.memory import free_memory
 from napari_fovea.core.image import Image
 from napari_fovea.io.scratch import DiskExecutor
 from napari_fovea.widgets.base.view import View
@@ -16,8 +16,8 @@ MOST_BYTES_IN_MEMORY = 1 << 31
 MOST_SHARE_OF_FREE_MEMORY = 0.25
 
 
-class EarlyLook:
-    """The delivery of one run, and the layer that it has to show before the run ends.
+class FirstFrame:
+    """The executor of one run, and the layer that it has to show before the run ends.
 
     The result itself is added only when it is whole, so nobody can save or measure half of it.
     """
@@ -26,10 +26,8 @@ class EarlyLook:
         self._view, self._on = view, on
         self._ready: list[NewLayer] = []
 
-    def delivery(self) -> DiskExecutor:
-        most = min(
-            MOST_BYTES_IN_MEMORY, MOST_SHARE_OF_FREE_MEMORY * psutil.virtual_memory().available
-        )
+    def executor(self) -> DiskExecutor:
+        most = min(MOST_BYTES_IN_MEMORY, MOST_SHARE_OF_FREE_MEMORY * free_memory())
         if self._on is None:
             return DiskExecutor(most, pyramids=True)
         return DiskExecutor(most, True, partial(self._view.pixel, on=self._on), self._show)

@@ -21,10 +21,10 @@ POLL_MILLISECONDS = 40
 class Job:
     """Starts `work` at once. The panel polls it, so no signal can reach a panel that is gone."""
 
-    def __init__(self, work: Work, delivery: Executor = driver.run) -> None:
+    def __init__(self, work: Work, executor: Executor = driver.run) -> None:
         self.monitor, self.is_over = Monitor(), False
         # napari keeps finished workers alive, so the worker must not keep the images.
-        self._pending = [(work, delivery)]
+        self._pending = [(work, executor)]
         self._finished: list[Outcome | str] = []
         self._handing_over = Lock()
         create_worker(self._execute).start()
@@ -45,9 +45,9 @@ class Job:
                 self._finished.append(result)
         self.is_over = True
 
-    def _attempt(self, work: Work, delivery: Executor) -> Outcome | str:
+    def _attempt(self, work: Work, executor: Executor) -> Outcome | str:
         try:
-            with monitored(self.monitor), executed_by(delivery):
+            with monitored(self.monitor), executed_by(executor):
                 return work()
         except Cancelled:
             return "Cancelled."

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from weakref import WeakSet
 
 import napari
 from napari.layers import Image, Labels, Layer
@@ -20,7 +21,7 @@ from qtpy.QtWidgets import (
 from napari_fovea.core.errors import InputError
 from napari_fovea.core.explanation import explain
 from napari_fovea.widgets.base.closing import Closing
-from napari_fovea.widgets.base.first_frame import EarlyLook
+from napari_fovea.widgets.base.first_frame import FirstFrame
 from napari_fovea.widgets.base.job import Job, Work, polling_timer
 from napari_fovea.widgets.base.view import TemporaryLayers, View, is_temporary
 from napari_fovea.widgets.base.warm_up import WarmUp
@@ -29,14 +30,17 @@ from napari_fovea.widgets.controls.geometry_table import GeometryTable
 from napari_fovea.widgets.controls.pickers import Picker
 from napari_fovea.widgets.controls.settings import Settings
 from napari_fovea.widgets.layers.geometry import layer_matrix
+from napari_fovea.widgets.layers.presenting import present
 from napari_fovea.widgets.layers.results import Outcome
-from napari_fovea.widgets.layers.sources import Source
+from napari_fovea.widgets.layers.sources import Source, channel_choices
 
 DOCK_SIZE = 330, 600
 # A bar beside the text, since no one text colour reads well in both of napari's themes.
 TROUBLE_STYLE = "border-left: 3px solid #e8833a; padding-left: 6px; font-weight: bold;"
 # A label breaks lines only between words, and would clip a long file name.
 LONGEST_WORD = re.compile(r"\S{32}(?=\S)")
+MOST_CHANNELS = 64
+TEMPORARY = "This result is too large for memory, and lives only in a temporary folder: save it."
 LAYER_EVENTS = "name", "data", "scale", "affine", "units", "axis_labels"
 
 
@@ -44,11 +48,14 @@ class Panel(QScrollArea):
     """A widget gives its `operation` and `pickers`, and writes `prepare`.
 
     `without` names parameters that the widget fills in itself. `inputs` is the form that holds the
-    pickers, and `below` is the layout under the message, for tables and plots.
+    pickers, and `below` is the layout under the message, for tables and plots. `subject` names the
+    layers that those are about.
     """
 
     # A run starts, or the panel closes: any other work of the panel is to stop.
     interrupted = Signal()
+    # The layers of the last run have been removed, so its tables and plots are to go too.
+    outdated = Signal()
 
     def __init__(
         self,
@@ -66,8 +73,11 @@ class Panel(QScrollArea):
         self.run_button, self.cancel_button = QPushButton("Run"), QPushButton("Cancel")
         self.progress, self.message = QProgressBar(), QLabel()
         self.warm_up = WarmUp()
+        self.subject = ""
+        self._shown: WeakSet[Layer] = WeakSet()
         self._job: Job | None = None
         self._taken: list[Source] | None = None
+        self._inputs: list[str] = []
         self._temporary = TemporaryLayers(viewer)
         self._closing = Closing(self)
         self._poll_timer = polling_timer(self, self._poll)
@@ -151,8 +161,10 @@ class Panel(QScrollArea):
     def run(self) -> None:
         self.say("")
         self._taken = []
+        self._shown.clear()
         with self.explaining():
             self.start(self.prepare(), next(iter(self._taken), None))
+            self._inputs = list(dict.fromkeys(source.name for source in self._taken))
         self._taken = None
 
     def start(self, work: Work, on: Source | None = None) -> None:
@@ -160,8 +172,8 @@ class Panel(QScrollArea):
         self._end_job()
         self.interrupted.emit()
         self._closing.watch_window()  # It may never have been shown.
-        self._early = EarlyLook(View.of(self.viewer), on)
-        self._job = Job(work, self._early.delivery())
+        self._early = FirstFrame(View.of(self.viewer), on)
+        self._job = Job(work, self._early.executor())
         self._show_running(True)
 
     def cancel(self) -> None:
@@ -200,6 +212,7 @@ class Panel(QScrollArea):
         self._closing.closed.connect(self._end_job)
         self._closing.closed.connect(self.interrupted)
         self.interrupted.connect(self.warm_up.give_way)
+        self.viewer.layers.events.removed.connect(self._note_removal)
         self.geometry_table.problem.connect(self._show_problem)
         for event in ("inserted", "removed", "reordered"):
             getattr(self.viewer.layers.events, event).connect(self._offer_layers)
@@ -216,6 +229,20 @@ class Panel(QScrollArea):
         chosen = {layer: picker.guess for picker in self.pickers for layer in picker.layers}
         rows = [row for row in chosen.items() if isinstance(row[0], Image | Labels)]
         self.geometry_table.show_layers(rows)
+        self.settings.offer_channels(self._channels())
+
+    def _channels(self) -> list[tuple[str, int | str]]:
+        """Those of the first layer that has several, or else the first picker's layers."""
+        with suppress(InputError):
+            for picker in self.pickers:
+                layers = [layer for layer in picker.layers if isinstance(layer, Image)]
+                correction = self.geometry_table.correction
+                sources = [
+                    Source.of(at, correction(at), picker.guess) for at in layers[:MOST_CHANNELS]
+                ]
+                if choices := channel_choices(sources, as_layers=picker is self.pickers[0]):
+                    return choices
+        return []
 
     def _show_problem(self, text: str) -> None:
         self.say(text, trouble=True)
@@ -246,10 +273,20 @@ class Panel(QScrollArea):
         layers = [new.create() for new in result.layers]
         for layer in layers:
             self.viewer.add_layer(layer)
-        if layers:
-            self.viewer.layers.selection.active = layers[0]
-        self.say(result.message, result.doubtful)
+        present(self.viewer, layers)
+        if layers or not self._shown:
+            self.subject = ", ".join(self._inputs)
+            self._shown = WeakSet(
+                layers or [at for at in self.viewer.layers if at.name in self._inputs]
+            )
+        on_disk = any(new.is_on_disk for new in result.layers)
+        self.say(f"{result.message}\n{TEMPORARY * on_disk}".strip(), result.doubtful)
         self.show_outcome(result, layers)
+
+    def _note_removal(self) -> None:
+        if self._shown and not any(layer in self.viewer.layers for layer in self._shown):
+            self._shown.clear()
+            self.outdated.emit()
 
     def _end_job(self) -> None:
         if self._job is not None:

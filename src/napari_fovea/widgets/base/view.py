@@ -42,10 +42,10 @@ class View:
         units = tuple(map(symbol, viewer.layers.extent.units or ()))
         return cls(tuple(point.tolist()), units, tuple(axis - len(point) for axis in displayed))
 
-    def faces(self, on: Source) -> bool:
-        """Whether the canvas shows the rows and columns of `on`, and not a cut across them."""
+    def faces(self, on: Source, plane: str = "YX") -> bool:
+        """Whether the canvas shows this `plane` of `on`, and not a cut across it."""
         axes = on.grid.axes
-        return {axes.index(axis) - len(axes) for axis in "YX"} <= set(self.displayed)
+        return {axes.index(axis) - len(axes) for axis in plane} <= set(self.displayed)
 
     def pixel(self, grid: Grid, on: Source) -> dict[str, int]:
         """The nearest index along each axis of `grid`, which shares the world of `on`."""
@@ -61,11 +61,11 @@ class View:
             for axis in "TCZYX"
         }
 
-    def window(self, grid: Grid, on: Source) -> dict[str, slice]:
+    def window(self, grid: Grid, on: Source, plane: str = "YX") -> dict[str, slice]:
         """The plane in view, and at most `WINDOW_SIDE` of it around the middle of the canvas."""
         window = {}
         for axis, middle in self.pixel(grid, on).items():
-            side = min(WINDOW_SIDE if axis in "YX" else 1, grid.size(axis))
+            side = min(WINDOW_SIDE if axis in plane else 1, grid.size(axis))
             start = (middle - side // 2) // WINDOW_STEP * WINDOW_STEP if side > 1 else middle
             start = min(max(start, 0), grid.size(axis) - side)
             window[axis] = slice(start, start + side)

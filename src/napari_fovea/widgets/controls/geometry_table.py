@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from html import escape
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from napari.layers import Layer
@@ -16,11 +18,12 @@ from napari_fovea.widgets.layers.geometry import Guess, layer_grid
 
 HEADINGS = "Layer", "Axes", "Pixel size", "Unit"
 TOOLTIP = (
-    "What Fovea takes each layer to be. Click a cell to correct it; the layer is not changed.\n"
-    "Axes: T time, C channel, Z depth, Y rows, X columns.\n"
+    "What Fovea takes each layer to be. Click a cell to correct it; the layer is not changed.<br>"
+    "Axes: T time, C channel, Z depth, Y rows, X columns.<br>"
     "Pixel size: one number, or one for each of Z, Y and X. Empty a cell to undo."
 )
 MOST_ROWS_SHOWN = 3
+LEAST_NAME_SHARE = 0.4
 
 
 class GeometryTable(QTableWidget):
@@ -39,7 +42,7 @@ class GeometryTable(QTableWidget):
         self.setSelectionMode(QTableWidget.SelectionMode.NoSelection)
         self.setEditTriggers(QTableWidget.EditTrigger.AllEditTriggers)
         header = self.horizontalHeader()
-        header.setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
+        header.setSectionResizeMode(QHeaderView.ResizeMode.Fixed)
         header.setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
         self.cellChanged.connect(self._edited)
 
@@ -60,10 +63,25 @@ class GeometryTable(QTableWidget):
                 shown = Calibration.of(layer_grid(layer, self.correction(layer), guess)).texts
             for column, text in enumerate((layer.name, *shown)):
                 self.setItem(row, column, QTableWidgetItem(text))
+                self.item(row, column).setToolTip(f"{escape(text)}<br><br>{TOOLTIP}")
             self.item(row, 0).setFlags(Qt.ItemFlag.ItemIsEnabled)
         self.blockSignals(False)
         self.setFixedHeight((1 + min(len(rows), MOST_ROWS_SHOWN)) * ROW_HEIGHT + 4)
         self.setVisible(bool(rows))
+        self._share_width()
+
+    def resizeEvent(self, event: Any) -> None:  # noqa: N802
+        super().resizeEvent(event)
+        self._share_width()
+
+    def _share_width(self) -> None:
+        """A long pixel size is cut short before the layer's name is."""
+        for column in range(1, len(HEADINGS)):
+            self.resizeColumnToContents(column)
+        spare = (1 - LEAST_NAME_SHARE) * self.viewport().width()
+        room = int(spare) - self.columnWidth(1) - self.columnWidth(3)
+        least = self.horizontalHeader().sectionSizeHint(2)
+        self.setColumnWidth(2, max(min(self.columnWidth(2), room), least))
 
     def _edited(self, row: int, column: int) -> None:
         layer, guess = self._rows[row]

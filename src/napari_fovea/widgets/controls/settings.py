@@ -1,6 +1,6 @@
 """magicgui controls, built from an operation's parameter records."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from decimal import Decimal
 from textwrap import fill
 from typing import Any
@@ -65,6 +65,12 @@ class Settings(QWidget):
             if form.indexOf(control.native) >= 0:
                 form.show_row(control.native, shown)
 
+    def offer_channels(self, channels: Sequence[tuple[str, int | str]]) -> None:
+        """Give each setting that picks a channel these to choose from: labels and their values."""
+        for name, record in self._records.items():
+            if record.kind == "channel":
+                self._controls[name].choices = [(record.display.unset, None), *channels]
+
     def values(self) -> dict[str, Any]:
         """The operation's keywords. Settings that do not apply are left at their defaults."""
         return {
@@ -103,6 +109,8 @@ def _control(record: Parameter) -> widgets.Widget:
             (c, c) for c in record.choices
         ]
         return widgets.ComboBox(choices=choices, value=record.default, **common)
+    if record.kind == "channel":
+        return widgets.ComboBox(choices=[(record.display.unset, None)], **common)
     if record.kind == "path":
         return file_box(record.display.suffix, record.display.unset, **common)
     if record.optional:  # A spin box can show neither "none" nor 1e-9.

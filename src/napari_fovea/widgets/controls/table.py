@@ -1,10 +1,11 @@
 """A read-only table that saves as CSV."""
 
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from qtpy.QtCore import QAbstractTableModel, QModelIndex, Qt, Signal
-from qtpy.QtWidgets import QPushButton, QTableView, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QLabel, QPushButton, QTableView, QVBoxLayout, QWidget
 
 from napari_fovea.core.tables import write_csv
 from napari_fovea.widgets.base.panel import Panel
@@ -15,7 +16,7 @@ MOST_ROWS_SHOWN = 8
 
 
 class Table(QWidget):
-    """Hidden until it has something to show. `row_chosen` carries a row's position."""
+    """Shown while the layers that it is about are there. `row_chosen` carries a row's position."""
 
     row_chosen = Signal(int)
 
@@ -26,9 +27,12 @@ class Table(QWidget):
         self.view, self.save_button = _FittedView(), QPushButton("Save as CSV…")
         self.view.setSelectionBehavior(QTableView.SelectionBehavior.SelectRows)
         self.view.setSelectionMode(QTableView.SelectionMode.SingleSelection)
+        self.title = QLabel(wordWrap=True, textFormat=Qt.TextFormat.PlainText, minimumWidth=1)
+        panel.outdated.connect(self.hide)
         self.save_button.clicked.connect(self._save)
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
+        layout.addWidget(self.title)
         layout.addWidget(self.view)
         layout.addWidget(self.save_button)
         self.hide()
@@ -44,6 +48,8 @@ class Table(QWidget):
         `tooltips` explain the headings and text cells that they name.
         """
         self.frame = frame
+        what = Path(self._file_name).stem.replace("_", " ").capitalize()
+        self.title.setText(" of ".join(filter(None, (what, self._panel.subject))))
         self._model = _FrameModel(frame if shown is None else shown, tooltips or {})
         self.view.setModel(self._model)
         self.view.selectionModel().currentRowChanged.connect(self._announce_row)

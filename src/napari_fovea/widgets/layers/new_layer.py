@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from napari_fovea.core.image import Image
 from napari_fovea.core.image.pixels import Scale, load
+from napari_fovea.widgets.layers.provenance import mark_edited
 
 Kind = Literal["image", "labels", "points", "shapes", "vectors"]
 
@@ -24,8 +25,15 @@ class NewLayer:
     kind: Kind
     thumbnail: NDArray[np.uint8] | None = None
 
+    @property
+    def is_on_disk(self) -> bool:
+        """Whether its pixels lie in a zarr array, as only a result too large for memory's do."""
+        return hasattr(self.data[0] if self.options.get("multiscale") else self.data, "store")
+
     def create(self) -> Layer:
         layer = Layer.create(self.data, self.options, self.kind)
+        if self.kind == "labels":
+            layer.events.paint.connect(lambda event: mark_edited(event.source))
         if self.thumbnail is not None:
             _pin_thumbnail(layer, self.thumbnail)
         return layer

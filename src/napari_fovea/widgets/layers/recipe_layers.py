@@ -9,10 +9,11 @@ from napari_fovea.core.image import Image
 from napari_fovea.core.image.calibration import Calibration
 from napari_fovea.core.operation import TRANSFORM
 from napari_fovea.recipe.geometry import Geometry, calibration_of
+from napari_fovea.recipe.history import History
 from napari_fovea.recipe.model import Recipe, as_list, owner_of, renamed
 from napari_fovea.recipe.running import RecipeResult, run_recipe
 from napari_fovea.widgets.annotations.vessel_masks import mask_layer
-from napari_fovea.widgets.layers.history import History
+from napari_fovea.widgets.layers.history import refer_to
 from napari_fovea.widgets.layers.new_layer import NewLayer
 from napari_fovea.widgets.layers.results import Outcome, pixel_layer, with_open_axes
 from napari_fovea.widgets.layers.sources import Source
@@ -29,6 +30,7 @@ def run_on_layers(recipe: Recipe, sources: Mapping[str, Source]) -> Outcome:
         if isinstance(image, Image):
             on, part = _world_of(name, recipe, sources), name.partition(".")[2]
             record = history.record(keys[owner_of(name)]) | ({"part": part} if part else {})
+            record["layers"] = [source.name for source in sources.values()]
             if only_denoises(recipe):
                 record = with_open_axes(record, on)
             layers.append(_layer(image, on, f"{on.name} {name.replace('.', ' ')}", record))
@@ -59,14 +61,12 @@ def _history(
     """The steps as they ran, after those of the layers, and the key there of each name."""
     history, keys = History(), {}
     for name, source in sources.items():
-        keys[name] = history.refer_to(source)
+        keys[name] = refer_to(history, source)
         if geometry := recipe.inputs[name]:
             keys[name] = history.add_step("calibrate", {"image": keys[name]}, geometry)
     for step in recipe.steps:
-        takes = {parameter: renamed(given, keys) for parameter, given in step.inputs.items()}
-        layers = [sources[name].name if name in sources else name for name in step.uses]
-        settings = result.settings[step.result]
-        keys[step.result] = history.add_step(step.operation, takes, settings, layers)
+        inputs = {parameter: renamed(given, keys) for parameter, given in step.inputs.items()}
+        keys[step.result] = history.add_step(step.operation, inputs, result.settings[step.result])
     return history, keys
 
 

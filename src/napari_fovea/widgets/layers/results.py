@@ -1,6 +1,6 @@
 """Results as layers that lie exactly on their inputs. All of this runs in the worker."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -15,7 +15,7 @@ from napari_fovea.core.image.sampling import value_range
 from napari_fovea.core.report import Report
 from napari_fovea.widgets.layers import provenance
 from napari_fovea.widgets.layers.geometry import ACQUIRED_KEY, scale_and_affine
-from napari_fovea.widgets.layers.history import History
+from napari_fovea.widgets.layers.history import made_by as made_by
 from napari_fovea.widgets.layers.new_layer import (
     Kind,
     NewLayer,
@@ -39,17 +39,6 @@ class Outcome:
     detail: Any = field(default=None, repr=False)
 
 
-def made_by(
-    operation: Callable[..., object], sources: Sequence[Source], settings: Mapping[str, object]
-) -> dict[str, Any]:
-    """The record for the layers that `operation` made from `sources`, its required images.
-
-    `settings` are its other keywords, with a `Source` for an optional image or a transform.
-    """
-    history = History()
-    return history.record(history.add_call(operation, sources, settings))
-
-
 def with_open_axes(record: Mapping[str, Any], source: Source) -> dict[str, Any]:
     """`record` for work that treats Z and T alike, whose guess must not bind the next widget."""
     return {**record, "axes_guessed": not source.correction.axes}
@@ -61,10 +50,8 @@ def by_channel(
     """Channels that came as layers go back as layers: each with its source and its record."""
     if len(sources) == 1:
         return [(result, sources[0], record)]
-    return [
-        (channel, sources[place], record | {"channel": place})
-        for place, channel in enumerate(result.channels())
-    ]
+    parts = zip(result.channels(), sources, provenance.channel_notes(result), strict=True)
+    return [(channel, source, record | note) for channel, source, note in parts]
 
 
 def report_lines(source: Source, report: Report) -> list[str]:

@@ -15,6 +15,7 @@ from napari_fovea.core.image.calibration import Calibration
 from napari_fovea.core.image.channels import stack_channels
 from napari_fovea.core.image.grid import Grid
 from napari_fovea.core.image.serialisation import facts_of, with_facts
+from napari_fovea.core.report import channel_name
 from napari_fovea.widgets.layers import provenance
 from napari_fovea.widgets.layers.geometry import (
     ACQUIRED_KEY,
@@ -35,7 +36,7 @@ class Source:
 
     `image` has the user's `correction` in it, and `grid` is its geometry without colour.
     `placement` and `look` are keywords for a new layer, and `matrix` is the whole placement.
-    `record` is the layer's `metadata["fovea"]`.
+    `record` is the layer's `metadata["fovea"]`, and `origin` says which file's channel it is.
     """
 
     image: Image
@@ -46,6 +47,7 @@ class Source:
     look: dict[str, Any]
     record: dict[str, Any]
     acquired_axes: str
+    origin: dict[str, Any] | None = None
 
     @classmethod
     def of(cls, layer: Layer, correction: Calibration, guess: Guess = USUAL_GUESS) -> "Source":
@@ -63,7 +65,10 @@ class Source:
         look = {name: deepcopy(getattr(layer, name)) for name in LOOK} if is_image else {}
         record = deepcopy(dict(provenance.record_of(layer.metadata)))
         acquired = str(layer.metadata.get(ACQUIRED_KEY, ""))
-        return cls(image, grid, correction, placement, layer_matrix(layer), look, record, acquired)
+        origin = deepcopy(layer.metadata.get(provenance.ORIGIN_KEY))
+        return cls(
+            image, grid, correction, placement, layer_matrix(layer), look, record, acquired, origin
+        )
 
     @property
     def name(self) -> str:
@@ -95,6 +100,21 @@ def drawn_at(layer: Layer, points: ArrayLike) -> NDArray[np.float64]:
 def as_channels(sources: Sequence[Source]) -> Image:
     """Layers on one grid as one image, with a C axis if there are several. Loads no pixels."""
     return stack_channels([source.image for source in sources])
+
+
+def channel_choices(sources: Sequence[Source], as_layers: bool) -> list[tuple[str, int | str]]:
+    """Each channel as people know it, and as an operation finds it. Layers may be the channels."""
+    if sources and (image := sources[0].image).grid.size("C") > 1:
+        labels = [
+            channel_name(at, image.details.channel_names) for at in range(image.grid.size("C"))
+        ]
+        names = image.details.channel_names
+    elif as_layers and sources[1:]:
+        labels = [source.name for source in sources]
+        names = tuple("".join(source.image.details.channel_names) for source in sources)
+    else:
+        return []
+    return list(zip(labels, provenance.channel_keys(names, len(labels)), strict=True))
 
 
 def as_keywords(settings: Mapping[str, Any]) -> dict[str, Any]:

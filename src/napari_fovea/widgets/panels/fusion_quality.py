@@ -82,8 +82,9 @@ def _is_map(layer: Layer) -> bool:
 
 
 def _fused_from(layer: Layer) -> list[str]:
-    step = provenance.last_step(provenance.record_of(layer.metadata))
-    return list(step["inputs"]) if step.get("operation") == "fuse" and not _is_map(layer) else []
+    record = provenance.record_of(layer.metadata)
+    is_fusion = provenance.last_step(record).get("operation") == "fuse"
+    return list(record["layers"]) if is_fusion and not _is_map(layer) else []
 
 
 def _compare(fusions: list[Source], originals: list[Source], add_maps: bool) -> Outcome:
@@ -106,11 +107,11 @@ def _compare(fusions: list[Source], originals: list[Source], add_maps: bool) -> 
 def _as_fused(fusion: Source, originals: list[Source]) -> dict[str, Any]:
     """The limits and colormaps under which Fuse saw these sources, if it made this fusion."""
     step = provenance.last_step(fusion.record)
-    if step.get("operation") != "fuse" or sorted(step["inputs"]) != sorted(
+    if step.get("operation") != "fuse" or sorted(fusion.record["layers"]) != sorted(
         source.name for source in originals
     ):
         return {}
-    order = [step["inputs"].index(source.name) for source in originals]
+    order = [fusion.record["layers"].index(source.name) for source in originals]
     given = {name: step["settings"].get(name) for name in ("limits", "colormaps")}
     return {name: [values[place] for place in order] for name, values in given.items() if values}
 

@@ -78,7 +78,7 @@ def run_recipe(
     batch = run_batch(loaded, found, out, file_format=file_format, overwrite=overwrite)
     failures = [f"{record.name}: {record.message}" for record in batch.failures]
     guesses = [guess for record in batch.records for guess in record.guesses]
-    lines = [batch.summary, *failures[:MOST_FAILURES_SHOWN], *guesses[:1]]
+    lines = [batch.summary, *failures[:MOST_FAILURES_SHOWN], *guesses[:1], *batch.notes]
     return Outcome(message="\n".join(lines), doubtful=bool(failures), detail=batch)
 
 
@@ -93,8 +93,10 @@ class RunRecipePanel(Panel):
         self.steps = QLabel(wordWrap=True, textFormat=Qt.TextFormat.PlainText)
         self.tables: dict[str, Table] = {}
         self.page_button = QPushButton("Open the report", visible=False)
-        self.save_button = QPushButton("Save the selected layer's recipe…")
-        self.save_button.setToolTip("The steps and settings that made it, to run on other images.")
+        self.save_button = QPushButton("Save the selected layers' recipe…")
+        self.save_button.setToolTip(
+            "The steps and settings that made them, to run on other images."
+        )
         self.below.addWidget(self.page_button)
         # The recipe comes first, since it decides which layers are asked for.
         layout = self.widget().layout()
@@ -154,7 +156,7 @@ class RunRecipePanel(Panel):
 
     def _save(self) -> None:
         with self.explaining():
-            self.say(ask_to_save_recipe(self.viewer.layers.selection.active, self))
+            self.say(ask_to_save_recipe(self.viewer, self))
 
 
 def _picker(name: str, guess: Guess) -> LayerPicker:
