@@ -18,7 +18,9 @@ def recipe_of(*steps, **top):
 
 
 def noisy(seed=0, shape=(32, 40)):
-    return np.random.default_rng(seed).poisson(40, shape).astype(np.uint16)
+    rows, columns = np.indices(shape)
+    light = 60 + 50 * np.sin(rows / 2.5) * np.cos(columns / 3)
+    return np.random.default_rng(seed).poisson(light).astype(np.uint16)
 
 
 def vessels(seed=0):

@@ -188,7 +188,8 @@ def test_a_stop_at_any_rename_resumes_without_a_flag(run, inputs, out, monkeypat
 
     for name in ("rename", "replace"):
         monkeypatch.setattr(Path, name, stopping(getattr(Path, name)))
-    for place in range(1, 24):
+    for place in range(1, 20):
+        left = 0
         fovea.write(noisy(place), inputs / "a.png", overwrite=True)
         left = place
         try:

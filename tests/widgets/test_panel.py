@@ -9,7 +9,9 @@ from typing import Annotated, Literal
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
+import zarr
 from annotated_types import Interval
 from qtpy.QtCore import QThreadPool
 
@@ -18,6 +20,7 @@ from napari_fovea.core.image import Image, as_image
 from napari_fovea.core.parameters import Display, operation
 from napari_fovea.widgets.base.panel import Panel
 from napari_fovea.widgets.controls.pickers import LayerPicker, LayersPicker
+from napari_fovea.widgets.controls.table import Table
 from napari_fovea.widgets.layers.results import Outcome, image_layer, made_by
 from napari_fovea.widgets.layers.sources import as_channels
 
@@ -102,9 +105,9 @@ def test_a_result_lies_on_its_input_and_says_how_it_was_made(viewer, press_run, 
         assert getattr(second, name) == getattr(layer, name)
     assert second.colormap.name == "magma"
     assert second.affine is not layer.affine
-    steps = json.loads(json.dumps(second.metadata["fovea"]))["steps"]
-    assert [step["inputs"] for step in steps] == [[layer.name], [first.name]]
-    assert steps[0]["settings"]["large"] == 5000
+    record = json.loads(json.dumps(second.metadata["fovea"]))
+    assert (record["format"], record["layers"]) == (2, [first.name])
+    assert record["steps"][-1]["settings"]["large"] == 5000
     assert not layer.metadata
 
 
@@ -142,7 +145,7 @@ def test_multiscale_dask_and_rgba_are_taken_at_full_resolution(viewer, press_run
         ((9, 8, 20, 20), {}, "TZYX"),
         ((9, 2, 20, 20), {}, "ZCYX"),
         ((9, 8, 2, 20, 20), {}, "TZCYX"),
-        ((1, 9, 20, 20), {}, "TZYX"),
+        ((1, 9, 20, 20), {}, "CZYX"),
     ],
 )
 def test_axes_are_guessed(viewer, shape, options, axes):
@@ -276,3 +279,34 @@ def test_an_input_may_be_removed_in_mid_run_and_is_then_freed(viewer, qtbot, sta
     wait_for_workers(qtbot)
     gc.collect()
     assert layer() is None
+
+
+def test_an_additive_result_hides_its_input_and_no_other_layer(viewer, press_run, pixels):
+    other, raw = (viewer.add_image(plane, blending="additive") for plane in pixels[0, :2])
+    (result,) = press_run(CopyPanel(viewer))
+    assert (other.visible, raw.visible, result.visible) == (True, False, True)
+
+
+def test_a_table_says_what_it_is_of_and_goes_with_its_layers(viewer, press_run, pixels):
+    viewer.add_image(pixels[0, 0], name="nuclei")
+    panel = CopyPanel(viewer)
+    panel.below.addWidget(table := Table(panel, "bright_spots.csv"))
+    (result,) = press_run(panel)
+    table.show_frame(pd.DataFrame({"area": [3]}))
+    assert (table.title.text(), table.isHidden()) == ("Bright spots of nuclei", False)
+    viewer.layers.remove(result)
+    assert table.isHidden()
+
+
+def test_a_long_pixel_size_leaves_room_for_the_name(viewer, qtbot, pixels):
+    viewer.add_image(pixels[0], scale=(2.12345678, 0.12345678, 0.23456789), units="um")
+    table = CopyPanel(viewer).geometry_table
+    qtbot.waitUntil(table.isVisible)
+    assert table.columnWidth(0) > 0.3 * table.width()
+
+
+def test_a_result_in_a_temporary_folder_says_so(viewer, press_run, pixels, tmp_path):
+    viewer.add_image(pixels[0, 0])
+    stored = zarr.create_array(tmp_path / "a.zarr", data=pixels[0, 0])
+    press_run(panel := CopyPanel(viewer, lambda image: image.changed(data=stored)))
+    assert "temporary folder" in panel.message.text()
