@@ -63,7 +63,6 @@ contributions:
     - id: napari-fovea.write_nifti
       title: Save as NIfTI
       python_name: napari_fovea.widgets.plugin.files:write_nifti
-  # PNG, JPEG and PPM are left out: napari would ask which reader to use for each of them.
     - id: napari-fovea.sample_focus_stack
       title: "Fuse: focus stack (simulated)"
       python_name: napari_fovea.widgets.plugin.samples:focus_stack
@@ -100,8 +99,17 @@ contributions:
   readers:
     - command: napari-fovea.get_reader
       accepts_directories: true
-      filename_patterns:
-        ["*.tif", "*.tiff", "*.btf", "*.tf8", "*.svs", "*.dcm", "*.dicom", "*.ima", "*.nii", "*.nii.gz", "*.zarr"]
+      # PNG, JPEG and PPM are left out: napari would ask which reader to use for each of them.
+      filename_patterns: [
+        "*.tif", "*.tiff", "*.btf", "*.tf8", "*.svs", "*.zarr", "*.bmp", "*.gif",
+        "*.czi", "*.nd2", "*.lif", "*.lsm",
+        "*.mrc", "*.mrcs", "*.map", "*.rec", "*.st", "*.ali", "*.mrc.gz", "*.map.gz",
+        "*.dcm", "*.dicom", "*.ima", "*.nii", "*.nii.gz", "*.nrrd", "*.nhdr", "*.mha", "*.mhd",
+        # Scanners name their DICOM files with a number, or with no ending.
+        "*[0-9][0-9]", "*.[0-9]", "[!.]", "[!.][!.]", "[!.][!.][!.]", "[!.][!.][!.][!.]",
+        "[!.][!.][!.][!.][!.]", "[!.][!.][!.][!.][!.][!.]", "[!.][!.][!.][!.][!.][!.][!.]",
+        "*[!.][!.][!.][!.][!.][!.][!.][!.]",
+      ]
   writers:
     - command: napari-fovea.write_ome_tiff
       display_name: OME-TIFF

@@ -1,25 +1,20 @@
 """`read`: any path to an `Image`."""
 
 import os
-from collections.abc import Sequence
-from math import prod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 from napari_fovea.core.atomic import is_zarr
 from napari_fovea.core.errors import InputError
-from napari_fovea.core.execution.memory import require_memory
-from napari_fovea.core.execution.progress import stage
+from napari_fovea.core.execution.progress import stage, staged_map
 from napari_fovea.core.image import Image
 from napari_fovea.core.image.calibration import Calibration
-from napari_fovea.io import formats, slices
+from napari_fovea.io import folders, formats
 from napari_fovea.io.formats import PathLike
 from napari_fovea.io.guards import decoding
-from napari_fovea.io.series import SeveralSeriesError
-from napari_fovea.io.slabs import slabs
+from napari_fovea.io.lazy import loading_up_to
+from napari_fovea.io.series import Series, choose, short_names
 
 LARGEST_LOADED = 1 << 26
 
@@ -31,8 +26,9 @@ def read(
     spacing: float | Sequence[float] | None = None,
     unit: str | None = None,
     series: int | None = None,
+    suv: bool = False,
 ) -> Image:
-    """Open TIFF, PNG, JPEG, PPM, DICOM, NIfTI or OME-Zarr, with its axes and pixel size.
+    """Open an image from a microscope, scanner or camera, with its axes and pixel size.
 
     Parameters
     ----------
@@ -47,6 +43,9 @@ def read(
         The unit of the pixel size, such as "um", in place of the file's.
     series
         Which image to open, counting from 1, where the path holds several.
+    suv
+        Give a PET scan from DICOM in standardised uptake values, by body weight. Other images
+        stay as they are.
 
     Returns
     -------
@@ -54,69 +53,81 @@ def read(
         Its `data` is a NumPy array up to 64 MiB, and above that a dask array that reads the file
         as it is used. `details.guessed_axes` holds the axes that the file did not name.
     """
+    with _opened(path) as (source, found), loading_up_to(LARGEST_LOADED), stage(0.3, 1):
+        place = choose(source, found, series)
+        image = ((suv and found[place].in_suv) or found[place].load)()
+    if suv and image.modality == "PT" and not found[place].in_suv:
+        raise InputError(f"'{source.name}' lacks the dose and weight: SUV needs its DICOM files.")
+    image = image.changed(name=_name(source, short_names(found)[place]))
+    try:
+        return Calibration.parse(axes, spacing, unit).apply(image)
+    except InputError as error:
+        raise InputError(f"'{source.name}': {error}") from None
+
+
+def list_series(path: PathLike | Sequence[PathLike]) -> list[str]:
+    """Name the images in a file or folder, such as its scenes or positions. Reads no pixels.
+
+    Parameters
+    ----------
+    path
+        As for `read`.
+
+    Returns
+    -------
+    list of str
+        A name for series 1, 2 and so on, which can be part of a file name. A lone image has "".
+    """
+    with _opened(path) as (source, found):
+        choose(source, found, 1)
+        return short_names(found)
+
+
+def read_tiles(path: PathLike, *, series: int | None = None) -> list[Image]:
+    """Open the tiles of a mosaic, or the positions of a file, one by one.
+
+    Parameters
+    ----------
+    path
+        As for `read`.
+    series
+        Which mosaic to open, counting from 1, where the file holds several.
+
+    Returns
+    -------
+    list of Image
+        Each has its stage position in its `affine`, where the file gives one.
+    """
+    with _opened(path) as (source, found), stage(0.3, 1):
+        names = short_names(found)
+        if series is None and not any(each.tiles for each in found):
+            with loading_up_to(LARGEST_LOADED // max(1, len(found))):
+                tiles = staged_map(lambda each: each.load(), found)
+        else:
+            place = choose(source, found, series)
+            chosen, name = found[place], names[place]
+            tiles = chosen.tiles() if chosen.tiles else [chosen.load()]
+            names = [f"{name} tile {number + 1}".strip() for number in range(len(tiles))]
+    return [tile.changed(name=_name(source, name)) for tile, name in zip(tiles, names, strict=True)]
+
+
+@contextmanager
+def _opened(path: PathLike | Sequence[PathLike]) -> Iterator[tuple[Path, list[Series]]]:
+    """The file or folder that messages name, and its series."""
     given = [path] if isinstance(path, str | os.PathLike) else path
     paths = [formats.absolute(each) for each in given]
     if not paths:
         raise InputError("The list of files is empty: give at least one.")
-    named = paths[0] if len(paths) == 1 else paths[0].parent
-    with decoding(named), stage(0, 0.3):
-        image = _open(paths, series).changed(name=formats.split_name(named)[0])
-    try:
-        image = Calibration.parse(axes, spacing, unit).apply(image)
-    except InputError as error:
-        raise InputError(f"'{named.name}': {error}") from None
-    with decoding(named), stage(0.3, 1):
-        return _loaded_if_small(image)
+    source = paths[0] if len(paths) == 1 else paths[0].parent
+    with decoding(source):
+        if len(paths) == 1 and (not source.is_dir() or is_zarr(source)):
+            with formats.opened(source) as found:
+                yield source, found
+            return
+        with stage(0, 0.3):
+            found = folders.of_files(source, paths) if paths[1:] else folders.of_folder(source)
+        yield source, found
 
 
-def list_series(path: PathLike) -> list[str]:
-    """A short name for each image in a file or folder."""
-    try:
-        _open([formats.absolute(path)], None)
-    except SeveralSeriesError as error:
-        return [f"series {number + 1}" for number in range(len(error.choices))]
-    return [""]
-
-
-def read_tiles(path: PathLike, *, series: int | None = None) -> list[Image]:
-    """The tiles of a mosaic."""
-    if series is not None:
-        return [read(path, series=series)]
-    return [read(path, series=number + 1) for number in range(len(list_series(path)))]
-
-
-def _open(paths: list[Path], series: int | None) -> Image:
-    """Reads headers alone: the image holds a dask array."""
-    path, is_list = paths[0], len(paths) > 1
-    if not is_list and (not path.is_dir() or is_zarr(path)):
-        return formats.load(path, series)
-    folder, files = (path.parent, paths) if is_list else (path, formats.files_in(path))
-    if not files:
-        raise InputError(f"'{folder.name}' holds no images: choose the folder that they are in.")
-    if dicom := [file for file in files if formats.file_format(file) == "dicom"]:
-        from napari_fovea.io.formats.dicom.reader import load_files  # Slow to import.
-
-        return load_files(folder, dicom, series)
-    return (
-        slices.load_files(folder, files) if is_list else slices.load_folder(folder, files, series)
-    )
-
-
-def _loaded_if_small(image: Image) -> Image:
-    """An image of one chunk is loaded too: each use of a part would decode all of it."""
-    lazy: Any = image.data
-    size = prod(image.shape) * image.dtype.itemsize
-    if size > LARGEST_LOADED and lazy.npartitions > 1:
-        return image
-    pixels: NDArray[Any]
-    try:
-        require_memory(3 * size)
-    except InputError as error:
-        raise InputError(f"'{image.name}' must be loaded whole. {error}") from None
-    if lazy.npartitions == 1:
-        pixels = lazy.compute(scheduler="synchronous")
-    else:
-        pixels = np.empty(image.shape, image.dtype)
-        for key, slab in slabs(image, image.dtype):
-            pixels[key] = slab
-    return image.changed(data=pixels, levels=image.levels, padding=image.padding)
+def _name(source: Path, series: str) -> str:
+    return " ".join(filter(None, (formats.split_name(source)[0], series)))

@@ -5,13 +5,12 @@ import tempfile
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache
 from math import prod
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import zarr
-from zarr.storage import LocalStore
 
 from napari_fovea.core.errors import InputError
 from napari_fovea.core.execution import driver
@@ -67,11 +66,20 @@ class DiskExecutor:
             return staged_map(lambda two: _with_pyramid(folder, *two), pairs) if is_huge else images
 
 
-class _ScratchStore(LocalStore):
-    """Its folder goes when it does, so a duplicated layer must hold this very store."""
+@cache
+def _store_type() -> Any:
+    from zarr.storage import LocalStore  # Slow to import, and most results fit in memory.
 
-    def __deepcopy__(self, memo: object) -> Self:
-        return self
+    class ScratchStore(LocalStore):
+        """Its folder goes when it does, so a duplicated layer must hold this very store."""
+
+        def __deepcopy__(self, memo: object) -> Self:
+            return self
+
+        def __reduce__(self) -> tuple[Any, ...]:
+            return LocalStore, (self.root,)
+
+    return ScratchStore
 
 
 def _require_disk(size: float, folder: Path) -> None:
@@ -83,8 +91,10 @@ def _require_disk(size: float, folder: Path) -> None:
 
 
 def _scratch_array(grid: Grid, dtype: np.dtype[Any], parent: Path) -> Any:
+    import zarr
+
     folder = tempfile.mkdtemp(prefix="fovea-", dir=parent)
-    store = _ScratchStore(folder)
+    store = _store_type()(folder)
     weakref.finalize(store, shutil.rmtree, folder, ignore_errors=True)
     sides = {"Y": CHUNK_SIDE, "X": CHUNK_SIDE, "S": 4}
     chunks = tuple(min(sides.get(axis, 1), grid.size(axis)) for axis in grid.axes)

@@ -2,22 +2,27 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from math import prod
 from pathlib import Path
 from typing import Any
 
-import dask.array
 import numpy as np
 from numpy.typing import NDArray
 
 from napari_fovea.core.errors import InputError
 from napari_fovea.core.execution.progress import staged_map
 from napari_fovea.core.image import Image
+from napari_fovea.core.image.arrays import Window, computed
 from napari_fovea.core.image.axes import AXIS_WORDS, UNNAMED, guess_axes
+from napari_fovea.core.image.metadata import Metadata
 from napari_fovea.io import formats
-from napari_fovea.io.lazy import File, Plane, Window, stack_planes
-from napari_fovea.io.series import choose, size_text
+from napari_fovea.io.cautions import caution
+from napari_fovea.io.headers.steps import MOST_JITTER
+from napari_fovea.io.lazy import File, Plane, loading_up_to, stack_planes
+from napari_fovea.io.series import Series, size_text
 
 # A minus is a sign only where it does not join words: "z_-2", but not "slice-2".
 NUMBER = re.compile(r"((?<![^_ =])-\d+|\d+)")
@@ -48,7 +53,7 @@ class Name:
         return list(zip(self.words, (*self.numbers, float("-inf")), strict=True))
 
 
-def load_folder(folder: Path, files: list[Path], series: int | None) -> Image:
+def series_in(folder: Path, files: list[Path]) -> list[Series]:
     """The numbered files in natural order. Lone pictures beside them are strays."""
     names = sorted(map(Name.of, files), key=lambda name: name.natural_order)
     by_pattern = defaultdict(list)
@@ -57,21 +62,27 @@ def load_folder(folder: Path, files: list[Path], series: int | None) -> Image:
     runs = [run for run in by_pattern.values() if len(run) > 1]
     if len(runs) == 1 and 2 * len(runs[0]) < len(names):
         runs = []
-    choices = [f"{len(run)} files like {run[0].path.name}" for run in runs] or ["all files"]
-    chosen = choose(folder, choices, series)
-    run = runs[chosen] if runs else names
+    if not runs:
+        return [Series(partial(_load, folder, names, False))]
+    return [
+        Series(
+            partial(_load, folder, run, True),
+            f"{len(run)} files like {run[0].path.name}",
+            " ".join(run[0].words).strip("_- "),
+        )
+        for run in runs
+    ]
+
+
+def _load(folder: Path, run: list[Name], is_numbered: bool) -> Image:
     first = run[0].path
     if len(run) == 1 or (
         formats.file_format(first) == "tiff" and formats.module_of("tiff.reader").spans_files(first)
     ):
         return formats.load(first)
-    counts = _counts(folder, run) if runs else {UNNAMED: len(run)}
-    return _stacked(folder, [name.path for name in run], counts)
-
-
-def load_files(folder: Path, files: list[Path]) -> Image:
-    """These files, in the order given."""
-    return _stacked(folder, files, {UNNAMED: len(files)})
+    return stacked(
+        folder, [name.path for name in run], _counts(folder, run) if is_numbered else None
+    )
 
 
 def _counts(folder: Path, run: list[Name]) -> dict[str, int]:
@@ -82,7 +93,10 @@ def _counts(folder: Path, run: list[Name]) -> dict[str, int]:
     letters = [NAME_WORDS.get(word, UNNAMED) for word in words]
     lengths = [distinct[place] for place in varying]
     is_named = UNNAMED not in letters and len(set(letters)) == len(letters)
+    columns = [sorted({name.numbers[place] for name in run}) for place in varying]
     if is_named and prod(lengths) == len(run):
+        for letter, numbers in zip(letters, columns, strict=True):
+            _report_gap(folder, letter, numbers)
         return dict(zip(letters, lengths, strict=True))
     # Dates and times also change in several numbers, but leave most combinations out.
     is_table = is_named or prod(lengths) <= 2 * len(run)
@@ -91,11 +105,34 @@ def _counts(folder: Path, run: list[Name]) -> dict[str, int]:
             f"The names in '{folder.name}' count along several axes, which are unnamed or have "
             "gaps: name every file as in t1_c1_z1, or put each stack in a folder of its own."
         )
+    if len(run) in lengths:
+        # Beside the number that counts the files, a name may hold the time of day.
+        place = min(
+            range(len(columns)), key=lambda at: (-lengths[at], columns[at][-1] - columns[at][0])
+        )
+        _report_gap(folder, letters[place], columns[place])
     return {UNNAMED: len(run)}
 
 
-def _stacked(folder: Path, files: list[Path], counts: dict[str, int]) -> Image:
-    first, *others = staged_map(formats.load, files)
+def _report_gap(folder: Path, letter: str, numbers: Sequence[int]) -> None:
+    """Depth that is named is refused, since every distance across the gap would be wrong."""
+    steps = np.diff(numbers)
+    is_gap = steps > (1 + MOST_JITTER) * steps.min()
+    if letter == "C" or not is_gap.any():
+        return
+    place = int(is_gap.argmax())
+    before, after = numbers[place : place + 2]
+    gap = f"The numbers in '{folder.name}' have a gap between {before} and {after}"
+    if letter == "Z":
+        raise InputError(f"{gap}: add the missing slices, or open a list of the files.")
+    caution(f"{gap}. Its images follow each other evenly all the same, even if some are missing.")
+
+
+def stacked(folder: Path, files: list[Path], counts: dict[str, int] | None = None) -> Image:
+    """These files, in the order given. `counts` has the length of each axis that they make."""
+    counts = counts or {UNNAMED: len(files)}
+    with loading_up_to(0):
+        first, *others = staged_map(formats.load, files)
     for path, other in zip(files[1:], others, strict=True):
         if _kind(other) != _kind(first):
             raise InputError(
@@ -106,18 +143,33 @@ def _stacked(folder: Path, files: list[Path], counts: dict[str, int]) -> Image:
     shape = (*counts.values(), *first.shape)
     axes, guessed = guess_axes(letters + first.axes, shape)
     # Not dask's own stack, whose cost for each plane grows with the number of files.
-    planes = [Plane(File.at(path), _decode) for path in files]
-    part = dask.array.asarray(first.data).chunksize
+    part = getattr(first.data, "chunksize", first.shape)
+    decode = partial(_decode, prod(part) * first.dtype.itemsize)
+    planes = [Plane(File.at(path), decode) for path in files]
     data = stack_planes(planes, tuple(counts.values()), first.shape, first.dtype, part)
     details = replace(first.details, guessed_axes=guessed + first.details.guessed_axes)
     if "C" in axes and "C" not in first.axes:
-        details = replace(details, channel_names=())
+        each = [image.details for image in (first, *others)][
+            :: prod(shape[axes.index("C") + 1 : len(counts)])
+        ]
+        details = replace(details, window=(), **_channels(each[: shape[axes.index("C")]]))
     grid = replace(first.grid.reordered(axes), shape=shape)
     return first.changed(grid=grid, data=data, details=details)
 
 
-def _decode(path: Path, window: Window) -> NDArray[Any]:
-    return np.asarray(formats.load(path).data[window].compute(scheduler="synchronous"))
+def _channels(each: Sequence[Metadata]) -> dict[str, Any]:
+    """The names and colours of files that each hold one channel, if they tell them apart."""
+    names = tuple(name for one in each for name in one.channel_names)
+    colours = tuple(colour for one in each for colour in one.channel_colours)
+    return {
+        "channel_names": names if len(set(names)) == len(each) else (),
+        "channel_colours": colours if len(set(colours)) == len(each) else (),
+    }
+
+
+def _decode(chunk_size: int, path: Path, window: Window) -> NDArray[Any]:
+    with loading_up_to(chunk_size):
+        return computed(formats.load(path).data[window])
 
 
 def _kind(image: Image) -> str:

@@ -9,7 +9,7 @@ from napari_fovea.io import formats
 from napari_fovea.io.formats import PathLike
 
 WRITERS = {
-    **dict.fromkeys((".ome.tif", ".ome.tiff", ".tif", ".tiff"), "tiff.ome"),
+    **dict.fromkeys((".ome.tif", ".ome.tiff", ".tif", ".tiff"), "tiff.writer"),
     **dict.fromkeys((".ome.zarr", ".zarr"), "ome_zarr.writer"),
     **dict.fromkeys((".nii", ".nii.gz"), "nifti"),
     ".png": "pictures",

@@ -1,6 +1,9 @@
 """NIfTI. Its axes are reversed into (C, T,) Z, Y, X, and its world into DICOM's patient frame."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -12,16 +15,19 @@ from numpy.lib import recfunctions
 from numpy.typing import NDArray
 
 from napari_fovea.core.errors import InputError
-from napari_fovea.core.execution.progress import checkpoint
 from napari_fovea.core.image import Image
+from napari_fovea.core.image.arrays import Window
 from napari_fovea.core.image.grid import Grid
+from napari_fovea.core.image.metadata import Metadata
 from napari_fovea.core.image.units import LENGTHS, PIXEL, TIMES, conversion, symbol
-from napari_fovea.io import embedded_metadata
-from napari_fovea.io.guards import damaged, require_bytes, require_within_limits
-from napari_fovea.io.lazy import File, Plane, Raw, Window, part_of, stack_planes
-from napari_fovea.io.series import choose, size_text
+from napari_fovea.io.cautions import caution
+from napari_fovea.io.guards import damaged
+from napari_fovea.io.headers import embedded_metadata
+from napari_fovea.io.headers.channels import window_of
+from napari_fovea.io.headers.steps import Step, upright_grid
+from napari_fovea.io.lazy import File, Plane, Raw, raw_planes, stack_planes
+from napari_fovea.io.series import Series, size_text
 from napari_fovea.io.slabs import in_storage_order, slabs
-from napari_fovea.io.steps import Step, upright_grid
 
 # Both ways between NIfTI's (right, anterior, superior) and our (superior, posterior, left).
 REVERSED = np.eye(4)[[2, 1, 0, 3]]
@@ -30,11 +36,15 @@ LENGTH_CODES = {"m": "meter", "mm": "mm", "µm": "micron"}
 NEAREST_LENGTH = {"pm": "µm", "Å": "µm", "nm": "µm", "cm": "mm", "in": "mm"}
 LENGTH_BITS, TIME_BITS = 0b111, 0b111000
 LONGEST_NIFTI1_AXIS = 32767
-BEST_GZIP_RATIO = 1032
+LABEL_INTENTS = (1002, 1003)
 
 
-def load(path: Path, series: int | None) -> Image:
-    choose(path, ["volume"], series)
+@contextmanager
+def opened(path: Path) -> Iterator[list[Series]]:
+    yield [Series(partial(_load, path))]
+
+
+def _load(path: Path) -> Image:
     with Opener(path) as file:
         block = file.read(nibabel.Nifti2Header.sizeof_hdr)
         file.seek(0)
@@ -47,6 +57,11 @@ def load(path: Path, series: int | None) -> Image:
     data = _pixels(path, header, shape)
     image = Image.on(_grid(header, shape).with_samples(prod(data.shape[5:])), data)
     image = in_storage_order(image, "TCZYXS")
+    is_labels = header["intent_code"] in LABEL_INTENTS and embedded_metadata.looks_like_labels(
+        image
+    )
+    window = window_of([header["cal_min"], header["cal_max"]])
+    image = image.changed(details=Metadata(is_labels=is_labels, window=window))
     texts = (each.content.decode(errors="replace").rstrip("\0") for each in header.extensions)
     return embedded_metadata.restored(
         image, next(filter(None, map(embedded_metadata.from_text, texts)), None)
@@ -55,11 +70,25 @@ def load(path: Path, series: int | None) -> Image:
 
 def save(image: Image, path: Path) -> None:
     dtype, samples = embedded_metadata.storable(image.dtype), image.grid.size("S")
-    if (samples > 1 and dtype != np.uint8) or dtype.itemsize > 8:
-        what = f"{dtype.name} colour" if samples > 1 else dtype.name
+    if dtype.itemsize > 8 or (samples > 1 and dtype != np.uint8 and image.grid.size("C") > 1):
+        what = f"channels of {dtype.name} colour" if samples > 1 else dtype.name
         raise InputError(f"'{path.name}' cannot hold {what}: save it as .ome.tif.")
-    stored = image.arranged("CTZYXS" if samples > 1 else "CTZYX")
+    if samples > 1 and dtype != np.uint8:  # NIfTI's own colour has eight bits.
+        stored = image.arranged("STZYX")
+        stored, samples = Image.on(replace(stored.grid, axes="CTZYX"), stored.data), 1
+    else:
+        stored = image.arranged("CTZYXS" if samples > 1 else "CTZYX")
     header = _header(stored.grid, dtype)
+    if "Z" not in image.axes:
+        # A plane alone has no height, and any place that was claimed for it would be false.
+        header["sform_code"] = header["qform_code"] = 0
+    elif not header["qform_code"]:
+        caution(
+            f"The axes of '{path.name}' are not at right angles, as with a tilted gantry. nibabel "
+            "and Fovea open it, but ITK and ITK-SNAP will not: for them, resample it first."
+        )
+    header.set_intent("vector" if stored.shape[0] > 1 else "label" if image.is_labels else "none")
+    header["cal_min"], header["cal_max"] = image.details.window or (0, 0)
     standard = _grid(header, stored.shape[:5]).with_samples(samples)
     kept = "".join(axis for axis in "TCZYXS" if axis in "YX" or standard.size(axis) > 1)
     text = embedded_metadata.as_text(embedded_metadata.note_on(image, standard.reordered(kept)))
@@ -124,35 +153,11 @@ def _pixels(path: Path, header: nibabel.Nifti1Header, shape: tuple[int, ...]) ->
     scaling = (slope, intercept) if is_scaled else None
     samples = (len(stored.names),) if stored.names else ()
     dtype = np.uint8 if samples else np.result_type(stored, np.float32) if is_scaled else stored
-    plane_size, file = prod(shape[3:]) * stored.itemsize, File.at(path)
-    end = start + prod(shape[:3]) * plane_size
-    if path.name.lower().endswith(".gz"):
-        # gzip cannot jump to a plane, so the whole file is one piece.
-        require_within_limits(path, shape, shape)
-        require_bytes(path, end // BEST_GZIP_RATIO)
-        whole = Plane(file, _Values(_Gzipped(start, shape, stored), scaling))
-        return stack_planes([whole], (), (*shape, *samples), dtype)
-    part = part_of((shape[3], shape[4]), (1, 1))
-    require_within_limits(path, shape, part)
-    require_bytes(path, end)
-    planes = [
-        Plane(file, _Values(Raw(offset, shape[3:], stored), scaling))
-        for offset in range(start, end, plane_size)
-    ]
-    return stack_planes(planes, shape[:3], (*shape[3:], *samples), dtype, (*part, *samples))
-
-
-class _Gzipped(Raw):
-    def __call__(self, path: Path, window: Window) -> NDArray[Any]:
-        pixels = np.empty(self.shape, self.dtype)
-        with Opener(path) as file:
-            file.seek(self.offset)
-            for place in np.ndindex(self.shape[:-2]):
-                checkpoint()
-                content = file.read(pixels[place].nbytes)
-                pixels[place] = np.frombuffer(content, self.dtype).reshape(self.shape[-2:])
-            file.read(1)  # The checksum is tested at the end of the stream.
-        return pixels[window]
+    file = File.at(path)
+    decoders, part = raw_planes(file, start, shape, stored, 3)
+    planes = [Plane(file, _Values(decoder, scaling)) for decoder in decoders]
+    piece = (*shape[-len(part) :], *samples)
+    return stack_planes(planes, shape[: -len(part)], piece, dtype, (*part, *samples))
 
 
 @dataclass(frozen=True)

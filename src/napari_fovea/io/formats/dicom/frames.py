@@ -1,6 +1,7 @@
-"""The frames of one DICOM file. No field that identifies a patient is ever read."""
+"""The frames of one DICOM file. No name or number of a patient is ever read."""
 
 from dataclasses import dataclass
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,9 @@ import pydicom
 from pydicom import uid
 from pydicom.dataset import Dataset
 
+from napari_fovea.core.image.metadata import Metadata
+from napari_fovea.io.formats.dicom.fields import DicomFields, Vector
+from napari_fovea.io.formats.dicom.pixel_size import DicomPixelSize, pixel_size
 from napari_fovea.io.formats.dicom.pixels import (
     PIXEL_FIELDS,
     Decoder,
@@ -17,76 +21,56 @@ from napari_fovea.io.formats.dicom.pixels import (
     value_type,
 )
 from napari_fovea.io.guards import damaged, decoding
-from napari_fovea.io.lazy import File, Plane
+from napari_fovea.io.headers.channels import window_of
+from napari_fovea.io.lazy import File
 
-# Where a multi-frame file keeps what a single frame has at its top.
-GROUPS = (
-    "PlanePositionSequence",
-    "PlaneOrientationSequence",
-    "PixelMeasuresSequence",
-    "PixelValueTransformationSequence",
-    "FrameContentSequence",
-    "MREchoSequence",
-)
-
-Vector = tuple[float, ...]
+# Each file of these modalities is a picture of its own, never a slice.
+PICTURES = ("CR", "DX", "MG", "IO", "PX", "OP", "XC", "ES", "GM", "US")
+# Words of ImageType that tell apart what is computed from one scan.
+COMPONENTS = {"M", "P", "R", "I", "W", "F", "IP", "OP", "WATER", "FAT", "IN_PHASE", "OUT_PHASE"}
+# Settings that change the picture of one slice, with the name of the channel that each gives.
+CONTRASTS: dict[str, tuple[str, ...]] = {
+    "TE {} ms": ("EffectiveEchoTime", "EchoTime"),
+    "TI {} ms": ("InversionTime",),
+    "flip {}°": ("FlipAngle",),
+    "b {}": ("DiffusionBValue",),
+    "{} kV": ("KVP",),
+}
 
 
 @dataclass(frozen=True)
-class Frame:
+class DicomFrame:
     """One plane. Vectors are in DICOM's order (left, posterior, superior), in millimetres.
 
-    Frames of different `series` never belong together. `moment` orders those at one position.
+    Frames of different `series` never belong together. Those at one position differ in `contrast`,
+    or else are ordered by `moment`. `times` holds the readings, in seconds, of each clock that a
+    file may have, the best first. `is_cine` marks the frame of a movie.
     """
 
-    plane: Plane
+    file: File
+    decoder: Decoder
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     series: tuple[object, ...]
     series_number: int
+    acquisition: object
     identity: tuple[str, int]
     order: tuple[int, int]
+    contrast: tuple[float | None, ...]
     moment: Vector
+    times: tuple[float | None, ...]
+    is_cine: bool
     position: Vector | None
     orientation: Vector | None
-    pixel_size: Vector | None
+    pixel_size: DicomPixelSize
     slice_step: float | None
-    seconds_a_frame: float | None
-    modality: str
-    intensity_unit: str
-    inverted: bool
+    slices: int
+    view: str
+    is_mosaic: bool
+    details: Metadata
 
 
-class Fields:
-    """A frame's fields: its own, else those that its file's frames share, else the file's."""
-
-    def __init__(self, dataset: Dataset, index: int) -> None:
-        own = dataset.get("PerFrameFunctionalGroupsSequence") or ()
-        shared = dataset.get("SharedFunctionalGroupsSequence") or ()
-        groups = [*own[index : index + 1], *shared[:1]]
-        nested = [item for group in groups for name in GROUPS for item in group.get(name) or ()]
-        detectors = dataset.get("DetectorInformationSequence") or ()
-        self._sources = [*nested, dataset, *detectors[:1]]
-
-    def first(self, *names: str) -> Any:
-        values = (source.get(name) for name in names for source in self._sources)
-        return next((value for value in values if value not in (None, "")), None)
-
-    def numbers(self, count: int, *names: str) -> Vector | None:
-        """None unless the field holds `count` finite numbers."""
-        try:
-            values = np.atleast_1d(np.array(self.first(*names), np.float64))
-        except ValueError:
-            return None
-        return (
-            tuple(values.tolist()) if len(values) == count and np.isfinite(values).all() else None
-        )
-
-    def number(self, *names: str) -> float | None:
-        return (self.numbers(1, *names) or (None,))[0]
-
-
-def frames_of(path: Path) -> list[Frame]:
+def frames_of(path: Path) -> list[DicomFrame]:
     """Empty for a report or a plan, which holds no image."""
     with decoding(path):
         file = File.at(path)
@@ -98,65 +82,117 @@ def frames_of(path: Path) -> list[Frame]:
             if "Rows" in dataset or "Image Storage" in kind.name or len(dataset) < 2 or not kind:
                 raise damaged(path)
             return []
-        count = max(1, int(Fields(dataset, 0).number("NumberOfFrames") or 1))
+        fields = DicomFields(dataset)
+        count = max(1, int(fields.number("NumberOfFrames") or 1))
         require_pixels(path, dataset, count)
-        return [_frame(file, dataset, index, count) for index in range(count)]
+        cine = _cine_times(fields, count)
+        return [_frame(file, dataset, index, count, cine[index]) for index in range(count)]
 
 
-def _frame(file: File, dataset: Dataset, index: int, count: int) -> Frame:
-    fields = Fields(dataset, index)
-    photometric = fields.first("PhotometricInterpretation")
+def _cine_times(fields: DicomFields, count: int) -> list[float | None]:
+    gaps = fields.numbers(count, "FrameTimeVector") or ()
+    if not any(gaps):
+        rate = fields.number("CineRate")
+        gaps = (fields.number("FrameTime") or (1000 / rate if rate else 0),) * count
+    return list(np.cumsum(gaps) / 1000) if count > 1 and any(gaps) else [None] * count
+
+
+def _frame(file: File, dataset: Dataset, index: int, count: int, cine: float | None) -> DicomFrame:
+    fields = DicomFields(dataset, index)
+    photometric = fields.text("PhotometricInterpretation")
     is_colour = photometric == "PALETTE COLOR" or dataset.get("SamplesPerPixel", 1) > 1
     shape = (dataset.Rows, dataset.Columns, *((3,) if is_colour else ()))
     slope = fields.number("RescaleSlope", "DoseGridScaling") or 1.0
     intercept = fields.number("RescaleIntercept") or 0.0
     if is_colour or "ModalityLUTSequence" in dataset:
         slope, intercept = 1.0, 0.0
-    orientation = _orientation(fields)
-    pixel_size = fields.numbers(2, "PixelSpacing", "ImagerPixelSpacing")
-    modality = str(fields.first("Modality") or "")
-    milliseconds = fields.number("FrameTime")
+    orientation, details = _orientation(fields), _details(fields, is_colour)
+    position = _position(fields, orientation, index, count)
+    identity = fields.text("SOPInstanceUID") or str(file.path)
+    is_run = count > 1 and (not position or cine is not None)
+    stands_alone = is_run or (not position and details.modality in PICTURES)
+    side = fields.text("ImageLaterality", "FrameLaterality", "Laterality")
+    kind = fields.words("FrameType", "ImageType")
     series = (
-        str(fields.first("SeriesInstanceUID")),
-        fields.number("EchoNumbers", "EffectiveEchoTime"),
-        tuple(np.atleast_1d(fields.first("ImageType") or ())[:3].tolist()),
-        photometric == "MONOCHROME1",
+        fields.text("StudyInstanceUID"),
+        fields.text("SeriesInstanceUID"),
+        stands_alone and (fields.text("ConcatenationUID") or identity),
+        details.frame_of_reference,
+        details.modality,
+        details.inverted,
         shape,
+        fields.number("EchoNumbers", "EffectiveEchoTime"),
+        (
+            kind[:3],
+            frozenset(COMPONENTS.intersection(kind[3:])),
+            fields.text("ComplexImageComponent"),
+        ),
+        fields.words("ConvolutionKernel"),
+        (side, fields.text("ViewPosition")),
+        *(fields.number(f"Positioner{which}Angle") for which in ("Primary", "Secondary")),
+        *(fields.of_frame(name) for name in ("EnergyWindowVector", "DetectorVector")),
     )
-    moments = (
-        "TemporalPositionIndex",
-        "TemporalPositionIdentifier",
-        "FrameReferenceTime",
-        "TriggerTime",
+    delays = (
+        fields.number(name)
+        for name in ("FrameReferenceTime", "TriggerTime", "NominalCardiacTriggerDelayTime")
     )
-    return Frame(
-        plane=Plane(file, Decoder(index, count > 1 and is_seekable(dataset), slope, intercept)),
+    times = (
+        cine,
+        *(delay and delay / 1000 for delay in delays),
+        fields.clock("FrameAcquisition") or fields.clock("Acquisition"),
+    )
+    phase = fields.number("TemporalPositionIndex", "TemporalPositionIdentifier")
+    size = pixel_size(fields)
+    return DicomFrame(
+        file=file,
+        decoder=Decoder(index, count > 1 and is_seekable(dataset), slope, intercept),
         shape=shape,
         dtype=value_type(dataset, slope, intercept),
         series=series,
         series_number=int(fields.number("SeriesNumber") or 0),
-        identity=(str(fields.first("SOPInstanceUID") or file.path), index),
+        acquisition=(fields.number("AcquisitionNumber"), fields.text("StackID")),
+        identity=(identity, index),
         order=(int(fields.number("InstanceNumber") or 0), index),
-        moment=tuple(fields.number(name) or 0.0 for name in moments),
-        position=_position(fields, orientation, index, count),
+        contrast=tuple(fields.number(*names) for names in CONTRASTS.values()),
+        moment=tuple(value or 0.0 for value in (phase, *times[1:-1])),
+        times=times,
+        is_cine=cine is not None or (is_run and bool(fields.first("RecommendedDisplayFrameRate"))),
+        position=position,
         orientation=orientation,
-        pixel_size=pixel_size if pixel_size and min(pixel_size) > 0 else None,
+        pixel_size=size,
         slice_step=abs(fields.number("SpacingBetweenSlices", "SliceThickness") or 0) or None,
-        seconds_a_frame=milliseconds / 1000 if milliseconds and count > 1 else None,
-        modality=modality,
-        intensity_unit=_intensity_unit(fields, modality),
-        inverted=photometric == "MONOCHROME1",
+        slices=int(fields.number("NumberOfSlices") or 0),
+        view={"R": "right", "L": "left"}.get(side, ""),
+        is_mosaic="MOSAIC" in kind,
+        details=details,
     )
 
 
-def _orientation(fields: Fields) -> Vector | None:
+def _details(fields: DicomFields, is_colour: bool) -> Metadata:
+    modality, reference = fields.text("Modality"), fields.text("FrameOfReferenceUID")
+    unit = fields.text("Units", "DoseUnits", "RescaleType") or ("HU" if modality == "CT" else "")
+    centres, widths = fields.all_numbers("WindowCenter"), fields.all_numbers("WindowWidth")
+    limits = [centres[0] + side * widths[0] / 2 for side in (-1, 1)] if centres and widths else []
+    return Metadata(
+        modality=modality,
+        intensity_unit="" if unit in ("US", "NONE") else unit,
+        inverted=fields.text("PhotometricInterpretation") == "MONOCHROME1",
+        window=() if is_colour else window_of(limits),
+        # The UID can hold a date and leads to the patient's record. A short digest only compares.
+        frame_of_reference=reference and sha256(reference.encode()).hexdigest()[:8],
+    )
+
+
+def _orientation(fields: DicomFields) -> Vector | None:
     """Along a row, then down a column."""
     vectors = fields.numbers(6, "ImageOrientationPatient")
     is_usable = vectors and abs(np.linalg.norm(np.cross(vectors[:3], vectors[3:])) - 1) < 0.01
     return vectors if is_usable else None
 
 
-def _position(fields: Fields, orientation: Vector | None, index: int, count: int) -> Vector | None:
+def _position(
+    fields: DicomFields, orientation: Vector | None, index: int, count: int
+) -> Vector | None:
     position = fields.numbers(3, "ImagePositionPatient")
     if not position or not orientation:
         return None
@@ -170,10 +206,3 @@ def _position(fields: Fields, orientation: Vector | None, index: int, count: int
     else:
         return position
     return tuple((position + offset * np.cross(orientation[:3], orientation[3:])).tolist())
-
-
-def _intensity_unit(fields: Fields, modality: str) -> str:
-    unit = str(
-        fields.first("Units", "DoseUnits", "RescaleType") or ("HU" if modality == "CT" else "")
-    )
-    return "" if unit in ("US", "NONE") else unit

@@ -12,8 +12,8 @@ from pydicom import encaps, pixels, uid
 from pydicom.dataset import Dataset
 
 from napari_fovea.core.errors import InputError
+from napari_fovea.core.image.arrays import Window
 from napari_fovea.io.guards import damaged, require_bytes, require_within_limits
-from napari_fovea.io.lazy import Window
 
 PIXEL_FIELDS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
 UNDEFINED_LENGTH = 0xFFFFFFFF

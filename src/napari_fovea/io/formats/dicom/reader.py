@@ -1,157 +1,158 @@
 """DICOM frames as a volume in the patient's frame: Z is superior, Y posterior and X left."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from napari_fovea.core.errors import InputError
 from napari_fovea.core.execution.progress import staged_map
 from napari_fovea.core.image import Image
 from napari_fovea.core.image.grid import Grid
-from napari_fovea.core.image.metadata import Metadata
 from napari_fovea.core.image.units import PIXEL
-from napari_fovea.io.formats.dicom.frames import Frame, Vector, frames_of
-from napari_fovea.io.lazy import stack_planes
-from napari_fovea.io.series import choose, size_text
+from napari_fovea.io.cautions import caution
+from napari_fovea.io.formats.dicom import sorting
+from napari_fovea.io.formats.dicom.frames import DicomFrame, frames_of
+from napari_fovea.io.formats.dicom.sorting import Frames
+from napari_fovea.io.formats.dicom.suv import suv_factor
+from napari_fovea.io.headers.steps import Step, measured_step, placed_grid, upright_grid
+from napari_fovea.io.lazy import Plane, stack_planes
+from napari_fovea.io.series import Series, size_text
 from napari_fovea.io.slabs import in_storage_order
 from napari_fovea.io.slices import Name
 
-AXIAL = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0)
-SAME_POSITION = 0.005  # Millimetres.
-SAME_DIRECTION = 0.001
-# How far a slice may lie from its even place, in steps. Scanners round their positions.
-MOST_UNEVENNESS = 0.05
+
+@contextmanager
+def opened(path: Path) -> Iterator[list[Series]]:
+    yield series_in(path, [path])
 
 
-def load(path: Path, series: int | None) -> Image:
-    return load_files(path, [path], series)
-
-
-def load_files(source: Path, files: list[Path], series: int | None) -> Image:
+def series_in(source: Path, files: list[Path]) -> list[Series]:
     """`source` is the file or folder that messages name."""
     files = sorted(files, key=lambda file: Name.of(file).natural_order)
     frames = [frame for found in staged_map(frames_of, files) for frame in found]
     if not frames:
         raise InputError(f"'{source.name}' is DICOM without an image: choose an image series.")
-    groups = _series(frames)
-    frames = groups[choose(source, [_describe(group) for group in groups], series)]
-    first = frames[0]
-    if all(frame.position for frame in frames):
-        volumes = _by_position(source, frames)
-        is_guess = len(volumes) > 1 and not first.seconds_a_frame
-        guessed = "T" if is_guess and volumes[0][0].moment == volumes[1][0].moment else ""
-    elif first.seconds_a_frame:
-        volumes, guessed = [[frame] for frame in frames], ""
-    else:
-        volumes, guessed = [frames], "Z" if len(frames) > 1 else ""
-    planes = [frame.plane for volume in volumes for frame in volume]
-    dtype = np.result_type(*{frame.dtype for frame in frames})
-    data = stack_planes(planes, (len(volumes), len(volumes[0])), first.shape, dtype)
-    details = Metadata(
-        intensity_unit=first.intensity_unit, inverted=first.inverted, guessed_axes=guessed
-    )
-    grid = _grid(source, volumes).with_samples(3 if len(first.shape) > 2 else 1)
-    image = Image.on(grid, data).changed(details=details, modality=first.modality)
-    return in_storage_order(image, image.axes)
-
-
-def _series(frames: list[Frame]) -> list[list[Frame]]:
-    """Scanners put scout views and second echoes in one series, so these are parted too."""
-    copies_once = {(frame.identity, frame.order, frame.position): frame for frame in frames}
-    groups: list[list[Frame]] = []
-    for frame in sorted(copies_once.values(), key=lambda frame: (frame.series_number, frame.order)):
-        for group in reversed(groups):
-            if _belong_together(group[0], frame):
-                group.append(frame)
-                break
-        else:
-            groups.append([frame])
-    return groups
-
-
-def _belong_together(one: Frame, other: Frame) -> bool:
-    def agree(first: Vector | None, second: Vector | None) -> bool:
-        if first == second or first is None or second is None:
-            return first == second
-        return np.allclose(first, second, rtol=0, atol=SAME_DIRECTION)
-
-    return (
-        one.series == other.series
-        and agree(one.orientation, other.orientation)
-        and agree(one.pixel_size, other.pixel_size)
-    )
-
-
-def _describe(frames: list[Frame]) -> str:
-    """Without the series description, which is free text and can name the patient."""
-    first = frames[0]
-    view = ""
-    if first.orientation:
-        view = ("sagittal ", "coronal ", "axial ")[np.abs(_normal(first.orientation)).argmax()]
-    images = "image" if len(frames) == 1 else "images"
-    return (
-        f"{first.modality or 'DICOM'} no. {first.series_number}, {len(frames)} {view}{images} "
-        f"of {size_text(first.shape[:2])}"
-    )
-
-
-def _normal(orientation: Vector) -> NDArray[np.float64]:
-    return np.asarray(np.cross(orientation[:3], orientation[3:]), np.float64)
-
-
-def _by_position(source: Path, frames: list[Frame]) -> list[list[Frame]]:
-    """A list of slices for each time, ordered along their normal."""
-    positions = np.array([frame.position for frame in frames])
-    depths = positions @ _normal(frames[0].orientation or AXIAL)
-    order = np.argsort(depths, kind="stable")
-    places = np.split(order, np.flatnonzero(np.diff(depths[order]) > SAME_POSITION) + 1)
-    if len({len(place) for place in places}) > 1:
-        raise InputError(
-            f"'{source.name}' has more images at some positions than at others: "
-            "export the whole series again, into an empty folder."
+    return [
+        Series(
+            partial(_load, source, group),
+            _describe(group),
+            # Never the series description, which is free text and can name the patient.
+            f"{group[0].details.modality or 'DICOM'} no. {group[0].series_number}",
+            in_suv=partial(_in_suv, source, group) if group[0].details.modality == "PT" else None,
         )
-    over_time = [
-        sorted((frames[index] for index in sorted(place)), key=lambda frame: frame.moment)
-        for place in places
+        for group in sorting.into_series(frames)
     ]
-    return [list(volume) for volume in zip(*over_time, strict=True)]
 
 
-def _grid(source: Path, volumes: list[list[Frame]]) -> Grid:
-    """Over T, Z, Y and X."""
+def _describe(frames: Frames) -> str:
+    first = frames[0]
+    view = first.view
+    if first.orientation:
+        view = ("sagittal", "coronal", "axial")[np.abs(sorting.normal(first.orientation)).argmax()]
+    images = "image" if len(frames) == 1 else "images"
+    return " ".join(f"{len(frames)} {view} {images} of {size_text(first.shape[:2])}".split())
+
+
+def _in_suv(source: Path, frames: Frames) -> Image:
+    first_scanned = min(filter(None, (frame.times[-1] for frame in frames)), default=None)
+    factor = suv_factor(source, frames[0].file.path, first_scanned)
+
+    def scaled(frame: DicomFrame) -> DicomFrame:
+        slope, intercept = factor * frame.decoder.slope, factor * frame.decoder.intercept
+        window = tuple(factor * limit for limit in frame.details.window)
+        return replace(
+            frame,
+            decoder=replace(frame.decoder, slope=slope, intercept=intercept),
+            dtype=np.dtype(np.float32),
+            details=replace(frame.details, intensity_unit="SUV", window=window),
+        )
+
+    return _load(source, list(map(scaled, frames)))
+
+
+def _load(source: Path, frames: Frames) -> Image:
+    first = frames[0]
+    if first.is_mosaic:
+        raise InputError(
+            f"'{source.name}' holds Siemens mosaics, with a volume's slices side by side in one "
+            "picture: convert it to NIfTI with dcm2niix."
+        )
+    named = sorting.by_contrast(frames)
+    channels = [sorting.into_volumes(source, channel) for channel in named.values()]
+    if len({(len(volumes), len(volumes[0])) for volumes in channels}) > 1:
+        raise InputError(f"'{source.name}' lacks some images: export the whole series again.")
+    times = list(zip(*channels, strict=True))
+    grid = _grid(source, times).with_samples(3 if len(first.shape) > 2 else 1)
+    ordered = (frame for time in times for volume in time for frame in volume)
+    planes = [Plane(frame.file, frame.decoder) for frame in ordered]
+    dtype = np.result_type(*{frame.dtype for frame in frames})
+    data = stack_planes(planes, grid.shape[:3], first.shape, dtype)
+    is_timed = first.is_cine or len({time[0][0].moment for time in times}) == len(times)
+    guessed = "" if is_timed or grid.units[0] != PIXEL else "T"
+    guessed += "" if sorting.is_placed(frames) or grid.size("Z") == 1 else "Z"
+    details = replace(
+        first.details,
+        guessed_axes=guessed,
+        channel_names=tuple(named) if len(named) > 1 else (),
+        # MR and PET give each slice its own, and those of the empty ones are too narrow.
+        window=max((frame.details.window for frame in frames), key=lambda ends: ends[-1:]),
+    )
+    _report_doubts(source, channels[0][0])
+    return in_storage_order(Image.on(grid, data).changed(details=details), grid.axes)
+
+
+def _report_doubts(source: Path, volume: Frames) -> None:
+    first = volume[0]
+    if first.pixel_size.doubt:
+        caution(f"'{source.name}' {first.pixel_size.doubt}.")
+    if sorting.is_placed(volume):
+        if 1 < len(volume) < first.slices:
+            caution(
+                f"'{source.name}' has {len(volume)} of {first.slices} slices: some are missing."
+            )
+    elif len(steps := set(np.diff([frame.order[0] for frame in volume]))) > 1 and min(steps) > 0:
+        caution(f"The images of '{source.name}' have a gap in their numbers: some may be missing.")
+
+
+def _grid(source: Path, times: list[tuple[Frames, ...]]) -> Grid:
+    """Over T, C, Z, Y and X."""
+    volumes = [volume for time in times for volume in time]
     first, depth = volumes[0][0], len(volumes[0])
-    orientation = np.array(first.orientation or AXIAL)
-    row_step, column_step = first.pixel_size or (1.0, 1.0)
-    length = "mm" if first.pixel_size else PIXEL
-    slice_step = _normal(tuple(orientation)) * (first.slice_step or 1.0)
+    (row_step, column_step), unit, _ = first.pixel_size
+    shape = (len(times), len(times[0]), depth, *first.shape[:2])
+    steps = {"T": _time_step(source, [time[0][0] for time in times]), "Y": Step(row_step)}
+    grid = upright_grid(shape, "TCZYX", steps)
+    slice_step = sorting.normal(first.orientation) * (first.slice_step or 1.0)
     origin = np.zeros(3)
-    is_placed = all(frame.position for volume in volumes for frame in volume)
-    if is_placed:
+    if is_placed := all(map(sorting.is_placed, volumes)):
         positions = np.array([[frame.position for frame in volume] for volume in volumes])
         origin = positions[0, 0]
         if depth > 1:
             # Not the normal: a tilted gantry shears the stack.
             slice_step = (positions[0, -1] - origin) / (depth - 1)
-        _require_even(source, positions, slice_step)
-    columns = [slice_step, orientation[3:] * row_step, orientation[:3] * column_step, origin]
-    affine = np.eye(5)
-    affine[0, 0] = first.seconds_a_frame or 1.0
-    affine[1:4, 1:] = np.transpose(columns)[::-1] + 0.0
-    depth_unit = length if is_placed or first.slice_step else PIXEL
-    units = ("s" if first.seconds_a_frame else PIXEL, depth_unit, length, length)
-    grid = Grid((len(volumes), depth, *first.shape[:2]), "TZYX", affine, units)
-    return grid if first.pixel_size else replace(grid, affine=np.diag([affine[0, 0], 1, 1, 1, 1]))
+        if not sorting.is_even(positions):
+            gaps = np.linalg.norm(np.diff(positions[0], axis=0), axis=-1)
+            extent = f" ({gaps.min():.3g} to {gaps.max():.3g} mm apart)" if len(gaps) else ""
+            raise InputError(
+                f"The slices of '{source.name}' are unevenly spaced{extent}: "
+                "add the missing files, or open an evenly spaced part."
+            )
+    if unit == PIXEL:
+        return grid
+    along, down = np.reshape(first.orientation or sorting.AXIAL, (2, 3))
+    grid = placed_grid(grid, [along * column_step, down * row_step, slice_step], origin, unit)
+    depth_unit = unit if is_placed or first.slice_step else PIXEL
+    return replace(grid, units=(*grid.units[:2], depth_unit, unit, unit))
 
 
-def _require_even(source: Path, positions: NDArray[np.float64], step: NDArray[np.float64]) -> None:
-    even = positions[0, 0] + np.outer(np.arange(positions.shape[1]), step)
-    if np.linalg.norm(positions - even, axis=-1).max() <= MOST_UNEVENNESS * np.linalg.norm(step):
-        return
-    gaps = np.linalg.norm(np.diff(positions[0], axis=0), axis=-1)
-    extent = f" ({gaps.min():.3g} to {gaps.max():.3g} mm apart)" if len(gaps) else ""
-    raise InputError(
-        f"The slices of '{source.name}' are unevenly spaced{extent}: "
-        "add the missing files, or open an evenly spaced part."
-    )
+def _time_step(source: Path, frames: Frames) -> Step:
+    """By the first clock that runs."""
+    for readings in zip(*(frame.times for frame in frames), strict=True):
+        seconds = np.array(readings, np.float64)
+        if len(seconds) > 1 and (np.diff(seconds) > 0).all():
+            return measured_step(source, "T", seconds, "s")
+    return Step()

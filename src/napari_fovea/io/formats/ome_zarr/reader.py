@@ -1,7 +1,9 @@
 """Reading OME-Zarr, versions 0.1 to 0.6, and plain zarr arrays."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,30 +15,45 @@ from napari_fovea.core.errors import InputError
 from napari_fovea.core.image import Image
 from napari_fovea.core.image.axes import COLOUR_SAMPLES, UNNAMED, guess_axes
 from napari_fovea.core.image.metadata import Metadata
-from napari_fovea.io import embedded_metadata
+from napari_fovea.io.cautions import caution
 from napari_fovea.io.guards import changed, decoding, require_within_limits
-from napari_fovea.io.lazy import chunked, part_of
-from napari_fovea.io.series import choose
-from napari_fovea.io.steps import Step, upright_grid
+from napari_fovea.io.headers import embedded_metadata
+from napari_fovea.io.headers.channels import of_channels, parse_colour, window_of
+from napari_fovea.io.headers.steps import Step, upright_grid
+from napari_fovea.io.lazy import chunked, loading_up_to, part_of
+from napari_fovea.io.series import Series
 
 Fields = Mapping[str, Any]
 
+# In the attributes of an array whose empty chunks have been written too.
+EVERY_CHUNK = "fovea_every_chunk"
 
-def load(path: Path, series: int | None) -> Image:
+
+@contextmanager
+def opened(path: Path) -> Iterator[list[Series]]:
     root = zarr.open(path, mode="r")
     if isinstance(root, zarr.Array):
-        choose(path, ["array"], series)
-        return _plain(path, root)
-    if not (members := list(_image_groups(root))):
+        yield [Series(partial(_plain, path, root))]
+    elif members := list(_image_groups(root)):
+        yield [Series(partial(_load, path, member), name=member.path) for member in members]
+    else:
         raise InputError(f"'{path.name}' holds no OME-Zarr image: choose an image inside it.")
-    group = members[choose(path, [member.path for member in members], series)]
+
+
+def _load(path: Path, group: zarr.Group) -> Image:
     fields = _ome_fields(group)
     multiscale = fields["multiscales"][0]
     described = _described_axes(multiscale)
     letters = "".join(map(_letter, described))
-    data, *levels = (
-        _pixels(path, group[dataset["path"]], letters) for dataset in multiscale["datasets"]
-    )
+    finest, *coarser = (group[dataset["path"]] for dataset in multiscale["datasets"])
+    if finest.attrs.get(EVERY_CHUNK) and (lost := finest.nchunks - finest.nchunks_initialized):
+        caution(
+            f"{lost} of the {finest.nchunks} chunk files of '{path.name}' are missing, and read as "
+            "zeros: unless you have erased those parts, copy it again."
+        )
+    data = _pixels(path, finest, letters)
+    with loading_up_to(0):
+        levels = [_pixels(path, array, letters) for array in coarser]
     axes, guessed = guess_axes(letters, data.shape)
     sizes, origins = _placement(path, multiscale, len(axes))
     steps = {
@@ -44,9 +61,16 @@ def load(path: Path, series: int | None) -> Image:
         for axis, size, fields, origin in zip(axes, sizes, described, origins, strict=True)
     }
     grid = upright_grid(data.shape, axes, steps)
-    names = tuple(each.get("label") or "" for each in fields.get("omero", {}).get("channels", ()))
-    names = names if any(names) and len(names) == grid.size("C") else ()
-    details = Metadata(names, is_labels="image-label" in fields, guessed_axes=guessed)
+    channels = fields.get("omero", {}).get("channels", ())
+    names, colours = ([each.get(key) for each in channels] for key in ("label", "color"))
+    # There is one window for an image, so those of several channels are left.
+    limits = channels[0].get("window", {}) if len(channels) == 1 else {}
+    details = replace(
+        of_channels(grid.size("C"), names, map(parse_colour, colours)),
+        window=window_of([limits.get("start"), limits.get("end")]),
+        is_labels="image-label" in fields,
+        guessed_axes=guessed,
+    )
     image = Image.on(grid, data).changed(details=details, levels=levels)
     return embedded_metadata.restored(image, group.attrs.get(embedded_metadata.KEY))
 
@@ -122,7 +146,7 @@ def _pixels(root: Path, array: zarr.Array, letters: str) -> Any:
         (array.shape[rows], array.shape[columns]), (part[rows], part[columns])
     )
     require_within_limits(root, array.shape, part)
-    return chunked(_Store(root, array.path, array.shape, array.dtype.newbyteorder("=")), part)
+    return chunked(root, _Store(root, array.path, array.shape, array.dtype.newbyteorder("=")), part)
 
 
 @dataclass(frozen=True)

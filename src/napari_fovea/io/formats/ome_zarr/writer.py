@@ -13,10 +13,11 @@ from napari_fovea.core.image import Image
 from napari_fovea.core.image.grid import Grid
 from napari_fovea.core.image.units import PIXEL, units_along
 from napari_fovea.core.numerics.resize import halved_level
-from napari_fovea.io import embedded_metadata
+from napari_fovea.io.formats.ome_zarr.reader import EVERY_CHUNK
+from napari_fovea.io.headers import embedded_metadata
+from napari_fovea.io.headers.steps import Step, steps_of, upright_grid
 from napari_fovea.io.lazy import LARGEST_WHOLE_PLANE
 from napari_fovea.io.slabs import TILE_SIDE, in_storage_order, slabs
-from napari_fovea.io.steps import Step, steps_of, upright_grid
 
 VERSION = "0.4"
 AXIS_TYPES = {"T": "time", "C": "channel", "Z": "space", "Y": "space", "X": "space"}
@@ -43,15 +44,21 @@ def save(image: Image, path: Path) -> None:
             chunk_key_encoding={"name": "v2", "separator": "/"},
             compressors={"id": "blosc", "cname": "zstd", "clevel": 1, "shuffle": 1},
             fill_value=0,
+            # Or else a chunk that was lost could not be told from one that is empty.
+            config={"write_empty_chunks": True},
+            attributes={EVERY_CHUNK: True},
         )
         for level, shape in enumerate(_pyramid(stored.shape))
     ]
     low, high = _fill(arrays, stored, dtype)
     standard = upright_grid(stored.shape, axes, steps)
+    look: dict[str, Any] = {"omero": {"channels": _channels(image, low, high)}}
+    if image.is_labels:
+        look = {"image-label": {"version": VERSION}}
     group.update_attributes(
         {
             "multiscales": [_multiscale(standard, len(arrays))],
-            "omero": {"channels": _channels(image, low, high)},
+            **look,
             embedded_metadata.KEY: embedded_metadata.note_on(image, standard),
         }
     )
@@ -105,13 +112,19 @@ def _coarser(step: Step, factor: int) -> Step:
 
 
 def _channels(image: Image, low: float, high: float) -> list[dict[str, Any]]:
-    count, names = prod(image.grid.sizes("CS")), image.details.channel_names
+    count, details = prod(image.grid.sizes("CS")), image.details
+    names, colours = details.channel_names, details.channel_colours
+    if image.grid.is_colour:
+        colours = RGB_COLOURS[:count]
+    elif len(colours) != count:
+        colours = ("",) * count
+    start, end = details.window or (low, high)
     return [
         {
-            "color": RGB_COLOURS[place] if image.grid.is_colour else "FFFFFF",
-            "window": {"min": low, "max": high, "start": low, "end": high},
+            "color": colour.removeprefix("#").upper() or "FFFFFF",
+            "window": {"min": min(low, start), "max": max(high, end), "start": start, "end": end},
             "active": True,
         }
         | ({"label": names[place]} if len(names) == count else {})
-        for place in range(count)
+        for place, colour in enumerate(colours)
     ]

@@ -1,67 +1,100 @@
 """Reading TIFF: its series, their pages and their pyramid."""
 
-from dataclasses import dataclass
-from math import prod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import numpy as np
 from numpy.typing import NDArray
 from tifffile import PHOTOMETRIC, TiffFile, TiffPage, TiffPageSeries
 
-from napari_fovea.core.errors import InputError
-from napari_fovea.core.execution.progress import checkpoint
 from napari_fovea.core.image import Image
 from napari_fovea.core.image.axes import COLOUR_SAMPLES, UNNAMED, guess_axes
-from napari_fovea.core.image.metadata import Metadata
-from napari_fovea.io import embedded_metadata
-from napari_fovea.io.formats.tiff import ome as ome_tiff
-from napari_fovea.io.formats.tiff import tags as tiff_tags
-from napari_fovea.io.guards import damaged, require_within_limits
-from napari_fovea.io.lazy import (
-    LARGEST_WHOLE_PLANE,
-    File,
-    Plane,
-    Raw,
-    Window,
-    part_of,
-    stack_planes,
-)
-from napari_fovea.io.series import choose, size_text
-from napari_fovea.io.steps import upright_grid
+from napari_fovea.io.formats.tiff import lsm, ome, tags
+from napari_fovea.io.formats.tiff.pages import pixels_of
+from napari_fovea.io.guards import damaged
+from napari_fovea.io.headers import embedded_metadata
+from napari_fovea.io.headers.channels import of_channels
+from napari_fovea.io.headers.exif import upright
+from napari_fovea.io.headers.steps import upright_grid
+from napari_fovea.io.lazy import loading_up_to
+from napari_fovea.io.series import Series, size_text
 
+# The axes of Zeiss's and Micro-Manager's files along which each index is an image of its own.
+SEPARATE = {"lsm": {"P": "position", "M": "tile"}, "mmstack": {"R": "position"}}
 COMPANIONS = ("thumbnail", "label", "macro", "overview")
 
 
-def load(path: Path, series: int | None) -> Image:
+@contextmanager
+def opened(path: Path) -> Iterator[list[Series]]:
     with TiffFile(path) as tiff:
-        found = _all_series(path, tiff)
-        choices = [f"{each.axes} of {size_text(each.shape)}" for each in found]
-        chosen = found[choose(path, choices, series)]
-        letters = _stated_axes(chosen)
-        # Arrays saved from Python can have any number of nameless axes of length one.
-        kept = tuple(
-            0 if length == 1 and letter not in "TCZYX" else slice(None)
-            for letter, length in zip(letters, chosen.shape, strict=True)
-        )
-        data, *levels = (_pixels(path, level)[kept] for level in chosen.levels)
-        letters = "".join(letter for letter, part in zip(letters, kept, strict=True) if part != 0)
-        axes, guessed = guess_axes(letters, data.shape)
-        if chosen.kind == "ome":
-            stated = ome_tiff.stated(tiff.ome_metadata, tiff.series.index(chosen))
-        else:
-            stated = tiff_tags.stated(tiff, chosen.keyframe)
-        if "Z" in axes and stated.any_stack_is_depth:
-            guessed += "Z"
-        if (palette := _palette(tiff, chosen.keyframe)) is not None:
-            data, *levels = (_coloured(level, palette) for level in (data, *levels))
-            axes += "S"
-        inverted = chosen.keyframe.photometric == PHOTOMETRIC.MINISWHITE
+        found: list[Series] = []
+        all_series = _all_series(path, tiff)
+        is_described = tiff.is_ome and all_series[0].kind in ("ome", "mmstack")
+        xml = ElementTree.fromstring(tiff.ome_metadata if is_described else "<OME/>")
+        elements = xml.findall("{*}Image")
+        for series in all_series:
+            words, sizes = (
+                SEPARATE.get(series.kind, {}),
+                dict(zip(series.axes, series.shape, strict=True)),
+            )
+            separate = [axis for axis in series.axes if axis in words]
+            own = [at for at in zip(series.axes, series.shape, strict=True) if at[0] not in words]
+            axes, shape = zip(*own, strict=True)
+            for indices in product(*(range(sizes[axis]) for axis in separate)):
+                place = dict(zip(separate, indices, strict=True))
+                element = elements[len(found)] if len(found) < len(elements) else None
+                name = " ".join(f"{words[axis]} {index + 1}" for axis, index in place.items())
+                name = name or ("" if element is None else element.get("Name", ""))
+                load = partial(_load, path, tiff, series, place, element)
+                found.append(Series(load, f"{''.join(axes)} of {size_text(shape)}", name))
+        yield found
+
+
+def _load(
+    path: Path,
+    tiff: TiffFile,
+    series: TiffPageSeries,
+    place: dict[str, int],
+    element: ElementTree.Element | None,
+) -> Image:
+    letters = _stated_axes(series)
+    # Arrays saved from Python can have any number of nameless axes of length one.
+    key = tuple(
+        place.get(letter, 0 if length == 1 and letter not in "TCZYX" else slice(None))
+        for letter, length in zip(letters, series.shape, strict=True)
+    )
+    data = pixels_of(path, series, key)
+    with loading_up_to(0):
+        levels = [pixels_of(path, level, key) for level in series.levels[1:]]
+    kept = [letter for letter, part in zip(letters, key, strict=True) if isinstance(part, slice)]
+    axes, guessed = guess_axes(kept, data.shape)
+    if element is not None:
+        stated = ome.stated(path, element)
+    elif series.kind == "lsm":
+        stated = lsm.stated(path, tiff.lsm_metadata, place)
+    else:
+        stated = tags.stated(tiff, series.keyframe)
+    if "Z" in axes and stated.any_stack_is_depth:
+        guessed += "Z"
+    if (palette := _palette(tiff, series.keyframe)) is not None:
+        data, *levels = (_coloured(level, palette) for level in (data, *levels))
+        axes += "S"
     grid = upright_grid(data.shape, axes, stated.steps)
-    names = stated.channel_names if len(stated.channel_names) == grid.size("C") else ()
-    details = Metadata(names, inverted=inverted, guessed_axes=guessed)
+    colours = () if grid.is_colour else stated.channel_colours
+    details = replace(
+        of_channels(grid.size("C"), stated.channel_names, colours),
+        window=() if grid.is_colour else stated.window,
+        inverted=series.keyframe.photometric == PHOTOMETRIC.MINISWHITE,
+        guessed_axes=guessed,
+    )
     image = Image.on(grid, data).changed(details=details, levels=levels)
-    return embedded_metadata.restored(image, stated.note)
+    return embedded_metadata.restored(upright(image, stated.orientation), stated.note)
 
 
 def spans_files(path: Path) -> bool:
@@ -120,81 +153,9 @@ def _stated_axes(series: TiffPageSeries) -> str:
     return letters.replace("S", UNNAMED if "C" in letters else "C")
 
 
-def _pixels(path: Path, series: TiffPageSeries) -> Any:
-    page = series.keyframe
-    stored = (
-        (page.tilelength, page.tilewidth) if page.is_tiled else (page.rowsperstrip, page.imagewidth)
-    )
-    size = (page.imagelength, page.imagewidth)
-    parts = dict(zip("YX", part_of(size, (1, 1) if page.is_final else stored), strict=True))
-    part = [parts.get(axis, length) for axis, length in zip(page.axes, page.shape, strict=True)]
-    require_within_limits(path, series.shape, part)
-    leading = series.shape[: -page.ndim]
-    if series.shape[-page.ndim :] != page.shape:
-        leading = (prod(series.shape) // page.size,)
-    planes = _planes(path, series, prod(leading))
-    return stack_planes(planes, leading, page.shape, page.dtype, part).reshape(series.shape)
-
-
-def _planes(path: Path, series: TiffPageSeries, count: int) -> list[Plane]:
-    first, files = series.keyframe, {path: File.at(path)}
-    dtype = first.dtype.newbyteorder(first.parent.byteorder)
-    if not series.is_multifile and (start := series.dataoffset) is not None:
-        # One run of bytes. ImageJ gives such a stack over 4 GB no page but the first.
-        file = File.at(Path(first.parent.filehandle.path))
-        starts = range(start, start + count * first.nbytes, first.nbytes)
-        if starts.stop > file.size:
-            raise damaged(file.path)
-        return [Plane(file, Raw(offset, first.shape, dtype)) for offset in starts]
-    planes = []
-    for page in series.pages:
-        checkpoint()
-        if page is None:
-            raise InputError(
-                f"'{path.name}' lacks some of its planes: copy it again, with all its files."
-            )
-        holder = Path(page.parent.filehandle.path)
-        file = files.get(holder) or files.setdefault(holder, File.at(holder))
-        if not _is_within(page, file.size):
-            raise damaged(holder)
-        planes.append(Plane(file, _Page(page.offset)))
-    if len(planes) != count:
-        raise damaged(path)
-    return planes
-
-
-def _is_within(page: TiffPage, size: int) -> bool:
-    pieces = prod(page.keyframe.chunked)
-    ends = np.add(page.dataoffsets[:pieces], page.databytecounts[:pieces], dtype=np.int64)
-    return len(ends) == pieces and int(ends.max()) <= size
-
-
-@dataclass(frozen=True)
-class _Page:
-    """Decodes the page at a byte `offset`: finding it by number would walk all before it."""
-
-    offset: int
-
-    def __call__(self, path: Path, window: Window) -> NDArray[Any]:
-        pixels: NDArray[Any]
-        with TiffFile(path) as tiff:
-            tiff.filehandle.seek(self.offset)
-            page = TiffPage(tiff, 0)
-            if page.is_final:
-                dtype = page.dtype.newbyteorder(tiff.byteorder)
-                return Raw(page.dataoffsets[0], page.shape, dtype)(path, window)
-            if page.imagelength * page.imagewidth <= LARGEST_WHOLE_PLANE:
-                pixels = page.asarray(maxworkers=1)[window]
-            else:
-                import zarr  # Slow to import, and whole planes do not need it.
-
-                pixels = zarr.open_array(page.aszarr(), mode="r")[window]
-        return pixels
-
-
 def _palette(tiff: TiffFile, page: TiffPage) -> NDArray[np.uint8] | None:
     """The colours of an indexed picture. A microscope's look-up table only tints measurements."""
-    if page.photometric != PHOTOMETRIC.PALETTE or tiff.is_imagej or tiff.is_ome:
+    if page.photometric != PHOTOMETRIC.PALETTE or tiff.is_imagej or tiff.is_ome or tiff.is_lsm:
         return None
     table = page.colormap.T.astype(np.int64)
     changes = np.diff(table, axis=0)
@@ -204,6 +165,8 @@ def _palette(tiff: TiffFile, page: TiffPage) -> NDArray[np.uint8] | None:
 
 
 def _coloured(indices: Any, palette: NDArray[np.uint8]) -> Any:
+    if isinstance(indices, np.ndarray):
+        return palette[indices]
     return indices.map_blocks(
         palette.__getitem__,
         chunks=(*indices.chunks, (3,)),
