@@ -1,5 +1,6 @@
 import dask.array as da
 import numpy as np
+import onnx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -8,6 +9,7 @@ from skimage import data, feature
 
 import napari_fovea as fovea
 from napari_fovea.denoising import residual
+from napari_fovea.denoising.network import FORMAT_KEY, SHIPPED_MODEL, SHIPPED_STACK_MODEL
 
 CLEAN = data.camera()[64:192, 160:288].astype(float)
 
@@ -71,7 +73,7 @@ def test_frames_share_a_model_and_channels_do_not(rng):
     noise = rng.normal(size=(2, 2, *CLEAN.shape)) * np.reshape([8, 30], (2, 1, 1))
     movie = CLEAN + noise
     movie[1] = movie[0]
-    result = fovea.denoise(fovea.Image(movie, "TCYX"), edges=False)
+    result = fovea.denoise(fovea.Image(movie, "TCYX"), neighbours="none", edges=False)
     assert [model.sigma for model in result.noise] == pytest.approx([8, 30], rel=0.15)
     np.testing.assert_array_equal(*np.asarray(result.image))
     assert result.edges is None
@@ -120,3 +122,53 @@ def test_a_channel_without_data_spoils_only_itself(noisy):
     assert np.isnan(second).all()
     with pytest.raises(fovea.InputError, match="only missing"):
         fovea.denoise(channels[1])
+
+
+@pytest.mark.parametrize(
+    ("metadata", "cause"), [({}, "not a Fovea"), ({FORMAT_KEY: "3"}, "update")]
+)
+def test_other_models_and_later_formats_are_refused(tmp_path, metadata, cause):
+    model = onnx.load(SHIPPED_MODEL)
+    onnx.helper.set_model_props(model, metadata)
+    onnx.save(model, tmp_path / "other.onnx")
+    with pytest.raises(fovea.InputError, match=cause):
+        fovea.denoise(CLEAN, model=tmp_path / "other.onnx")
+
+
+def test_a_stored_model_of_format_1_runs_whatever_its_layers(tmp_path, rng):
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["" : 18], metadata_props: ["fovea_denoiser_format": "1"]>
+        blur (float[1,1,Y,X] image, float[1,1,Y,X] noise_level, float[1,4,1,1] correlation)
+            => (float[1,1,Y,X] noise, float[1,4,Y,X] edge_logits) {
+            smooth = AveragePool <kernel_shape = [3, 3], pads = [1, 1, 1, 1]> (image)
+            noise = Sub (image, smooth)
+            edge_logits = Mul (noise_level, correlation)
+        }""")
+    onnx.save(model, tmp_path / "stored.onnx")
+    movie = rng.normal(size=(2, 96, 96))
+    result = fovea.denoise(movie, model=tmp_path / "stored.onnx")
+    assert np.std(result.image) == pytest.approx(1 / 3, rel=0.1)
+    assert result.neighbours == "none"
+    assert "each frame was denoised alone" in result.report().summary
+    with pytest.raises(fovea.InputError, match="takes no neighbours"):
+        fovea.denoise(movie, neighbours="time", model=tmp_path / "stored.onnx")
+
+
+def test_the_two_shipped_networks_agree_on_a_single_image(noisy):
+    with_room_for_neighbours = fovea.denoise(noisy, model=SHIPPED_STACK_MODEL).image
+    np.testing.assert_allclose(with_room_for_neighbours, fovea.denoise(noisy).image, atol=0.05)
+
+
+@pytest.mark.parametrize("sigma", [0, 1e-40, 1e30, 1e308])
+@pytest.mark.parametrize("frames", [1, 3])
+def test_any_sigma_gives_numbers_in_the_images_range(noisy, sigma, frames):
+    result = np.asarray(fovea.denoise(np.array([noisy[:32, :32]] * frames), sigma).image)
+    assert np.abs(result - noisy[:32, :32]).max() < np.ptp(noisy)
+
+
+def test_a_signal_too_weak_to_trust_is_named(rng):
+    channels = CLEAN + rng.normal(size=(2, *CLEAN.shape)) * np.reshape([20, 300], (2, 1, 1))
+    result = fovea.denoise(fovea.Image(channels, "CYX"))
+    assert result.too_weak == (False, True)
+    assert "in channel 2 is too weak" in result.report().warning
+    assert not fovea.denoise(channels[0]).report().warning

@@ -86,3 +86,38 @@ def test_expected_power_matches_simulated_patches(rng):
     covariance[0, :3] = 3 / 9, 2 / 9, 1 / 9
     simulated = spectrum.patch_power(noise).mean(0)
     np.testing.assert_allclose(spectrum._expected_power(covariance), simulated, rtol=0.1)
+
+
+GRASS = data.grass()[:160, :160].astype(float)
+
+
+def between_frames(movie):
+    return estimate(Image(movie, "TYX"), along="T").in_image_units()
+
+
+@pytest.mark.parametrize("sigma", [2, 15])
+@pytest.mark.parametrize("blur", [0, 0.6])
+def test_differences_between_frames_find_the_noise_on_any_texture(rng, sigma, blur):
+    model = between_frames(ndi.gaussian_filter(GRASS, blur) + rng.normal(0, sigma, (5, 160, 160)))
+    assert model.sigma == pytest.approx(sigma, rel=0.05)
+    assert (model.gain, model.correlation) == (0, (0, 0, 0, 0))
+
+
+@pytest.mark.parametrize("step", [0.4, 3])
+def test_moving_texture_is_not_noise(rng, step):
+    movie = np.array([ndi.shift(GRASS, (step * at, 0), mode="wrap") for at in range(6)])
+    assert between_frames(movie + rng.normal(0, 3, movie.shape)).sigma < 3.5
+
+
+@pytest.mark.parametrize("own", [0, 5, 10])
+def test_noise_that_frames_share_counts_too(rng, own):
+    movie = SCENE + rng.normal(0, 10, SCENE.shape) + rng.normal(0, own, (3, *SCENE.shape))
+    assert between_frames(movie).sigma == pytest.approx(np.hypot(10, own), rel=0.05)
+
+
+@pytest.mark.parametrize("name", ["grass", "gravel"])
+def test_texture_beside_air_is_not_noise_that_grows(rng, name):
+    tissue = np.hypot(*np.indices((192, 192)) - 96) < 76
+    clean = ndi.gaussian_filter(tissue * (40 + 0.7 * getattr(data, name)()[:192, :192]), 0.6)
+    model = measure(clean + rng.normal(0, 2, clean.shape))
+    assert np.sqrt(model.gain * 130 + model.offset) == pytest.approx(2, rel=0.2)

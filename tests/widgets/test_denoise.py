@@ -4,7 +4,6 @@ from skimage import data
 
 import napari_fovea as fovea
 from napari_fovea.widgets.layers.file_layers import image_of, layers_of
-from napari_fovea.widgets.panels import train_denoiser
 
 SCENE = data.camera()[:128, 128:256]
 
@@ -28,7 +27,7 @@ def test_every_setting_changes_something(viewer, open_panel, press_run, noisy):
     panel = open_panel("Denoise", viewer.add_image(noisy))
     (before,) = press_run(panel)
     changes = {"sigma": "3", "strength": 1.5, "remove_hot_pixels": True, "output_type": "input"}
-    assert {*changes, "model"} == set(panel.settings.values())  # A model is tried below.
+    assert {*changes, "model", "neighbours", "remove_floor"} == set(panel.settings.values())
     for name, value in changes.items():
         panel.settings[name].value = value
         (after,) = press_run(panel)
@@ -54,26 +53,37 @@ def test_a_colour_result_has_its_colours_in_its_thumbnail(viewer, open_panel, pr
     np.testing.assert_allclose(*means, atol=10)
 
 
-def test_a_sagittal_stack_is_denoised_and_previewed_in_its_own_slices(
+def test_thick_sagittal_slices_are_denoised_and_previewed_as_in_python(
     viewer, open_panel, press_run, qtbot, rng
 ):
     slices = SCENE[:40, :48] + rng.normal(0, 9, (20, 40, 48))
-    sagittal = fovea.Image(slices, "ZYX", affine=np.eye(4)[[1, 2, 0, 3]], name="head")
+    sagittal = fovea.Image(slices, "ZYX", affine=np.diag([3, 1, 1, 1])[[1, 2, 0, 3]], name="head")
     layer = viewer.add_layer(layers_of(sagittal)[0].create())
     expected = np.asarray(fovea.denoise(sagittal).image).transpose(1, 2, 0)
     panel = open_panel("Denoise", layer)
     panel.preview.switch.value = True
     qtbot.waitUntil(lambda: "edge on" in panel.message.text(), timeout=600_000)
     viewer.dims.order = (2, 0, 1)
-    viewer.dims.set_point(2, 7)
+    viewer.dims.set_point(2, 21)
     qtbot.waitUntil(lambda: "is a preview" in panel.message.text(), timeout=600_000)
     np.testing.assert_allclose(viewer.layers["head preview"].data, expected[..., 7:8], atol=1e-3)
     (result,) = press_run(panel)
     np.testing.assert_allclose(result.data, expected, atol=1e-3)
     assert image_of([result]).axes == image_of([layer]).axes
-    assert open_panel("Register", result).geometry_table.item(0, 1).text() == "ZYX"
-    panel.images.choose([result])
-    assert panel.geometry_table.item(0, 1).text() == "YXZ"
+
+
+def test_the_panel_says_which_neighbours_it_used_and_when_not_to_trust_it(
+    viewer, open_panel, press_run, rng
+):
+    movie = rng.poisson(SCENE[:64, :64] / 500, (4, 64, 64))
+    panel = open_panel("Denoise", viewer.add_image(movie, axis_labels=("t", "y", "x")))
+    (together,) = press_run(panel)
+    assert "neighbours in time" in panel.message.text()
+    assert "too weak" in panel.message.text()
+    panel.settings["neighbours"].value = "none"
+    (alone,) = press_run(panel)
+    assert "in time" not in panel.message.text()
+    assert not np.array_equal(alone.data, together.data)
 
 
 def test_a_job_too_large_for_memory_and_disk_is_refused(viewer, open_panel, press_run):
@@ -81,27 +91,6 @@ def test_a_job_too_large_for_memory_and_disk_is_refused(viewer, open_panel, pres
     panel = open_panel("Denoise", viewer.add_image(huge))
     assert not press_run(panel)
     assert "GB" in panel.message.text()
-
-
-def test_a_model_trained_stopped_and_saved_works_in_denoise(
-    viewer, open_panel, press_run, qtbot, rng, tmp_path, monkeypatch
-):
-    frames = SCENE + rng.normal(0, 5, (12, 128, 128)) + rng.normal(0, 15, (12, 128, 1))
-    movie = viewer.add_image(frames)
-    panel = open_panel("Train Denoiser", movie)
-    panel.run_button.click()
-    qtbot.waitUntil(panel.plot.isVisible, timeout=600_000)
-    panel.stop_button.click()
-    qtbot.waitUntil(lambda: not panel.is_running, timeout=600_000)
-    assert "dB better" in panel.message.text()
-    monkeypatch.setattr(train_denoiser, "ask_where_to_save", lambda *_: tmp_path / "mine.onnx")
-    panel.save_button.click()
-
-    denoise = open_panel("Denoise", movie)
-    (shipped,) = press_run(denoise)
-    denoise.settings["model"].value = tmp_path / "mine.onnx"
-    (mine,) = press_run(denoise)
-    assert np.std(mine.data - SCENE) < np.std(shipped.data - SCENE)
 
 
 def test_a_denoised_stack_can_still_be_taken_for_a_movie(viewer, open_panel, press_run, noisy):

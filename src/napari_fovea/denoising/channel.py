@@ -10,17 +10,25 @@ from napari_fovea.core.image import Image
 from napari_fovea.core.image.arrays import Float32Array
 from napari_fovea.core.image.pixels import Scale
 from napari_fovea.core.image.sampling import unit_scale, value_range
-from napari_fovea.denoising.noise import NoiseModel, measure_noise
-from napari_fovea.denoising.patches import colour_planes, informative, sample_patches
+from napari_fovea.denoising.measurement import measure_noise
+from napari_fovea.denoising.noise import NoiseModel
+from napari_fovea.denoising.patches import colour_planes, sample_patches
+
+# In units of the image's range, which its noise cannot exceed. More would mislead the network.
+LARGEST_SIGMA = 1.0
 
 
 @dataclass(frozen=True)
 class ChannelNoise:
-    """`mixing` has a row for each plane, and `planes` has its noise after `scale`."""
+    """`mixing` has a row for each plane, and `planes` has its noise after `scale`.
+
+    `contrast` is the power of the first plane's strongest detail over that of its noise.
+    """
 
     scale: Scale
     mixing: Float32Array
     planes: tuple[NoiseModel, ...]
+    contrast: float = np.inf
 
     def split(self, samples: Float32Array) -> Float32Array:
         """(samples, ...) values as (planes, ...)."""
@@ -36,12 +44,12 @@ class ChannelNoise:
         return self.planes[0].restored(self.scale)
 
 
-def estimate_all(image: Image, sigma: float | None) -> list[ChannelNoise]:
+def estimate_all(image: Image, sigma: float | None, along: str) -> list[ChannelNoise]:
     """Each channel's estimate. One that holds no data has no noise, unless none holds any."""
 
     def unless_empty(channel: Image) -> ChannelNoise:
         try:
-            return estimate(channel, sigma)
+            return estimate(channel, sigma, along)
         except NoDataError:
             value_range(image)
             mixing = np.eye(3 if image.grid.is_colour else 1, dtype=np.float32)
@@ -50,15 +58,21 @@ def estimate_all(image: Image, sigma: float | None) -> list[ChannelNoise]:
     return staged_map(unless_empty, image.channels())
 
 
-def estimate(channel: Image, sigma: float | None = None) -> ChannelNoise:
-    """Measure `channel` from a sample of all its frames. `sigma` overrules the noise's strength."""
+def estimate(channel: Image, sigma: float | None = None, along: str = "") -> ChannelNoise:
+    """Measure `channel` from a sample of its frames, and of their neighbours `along` an axis.
+
+    `sigma` overrules the noise's strength.
+    """
     scale = unit_scale(channel)
-    patches = sample_patches(channel, scale)
-    mixing = colour_planes(patches)
-    planes = [measure_noise(informative(np.einsum("s,s...->...", row, patches))) for row in mixing]
+    patches = sample_patches(channel, scale, along)
+    mixing = colour_planes(patches[:, 0])
+    may_be_magnitude = len(patches) == 1 and channel.modality in ("", "MR") and scale.low >= 0
+    zero = -scale.low / scale.span if may_be_magnitude else None
+    measured = [measure_noise(np.einsum("s,s...->...", row, patches), zero) for row in mixing]
+    planes, contrast = [each.model for each in measured], measured[0].contrast
     if sigma is not None:
         # Samples that are copies of one plane add up their noise in it.
-        copies = 1 / np.abs(mixing).max() if len(mixing) == 1 else 1
-        told = float(sigma * copies / scale.span)
+        copies = 1 / float(np.abs(mixing).max()) if len(mixing) == 1 else 1
+        told = min(sigma * copies / scale.span, LARGEST_SIGMA)
         planes = [NoiseModel.uniform(told, plane.correlation) for plane in planes]
-    return ChannelNoise(scale, mixing, tuple(planes))
+    return ChannelNoise(scale, mixing, tuple(planes), contrast)

@@ -1,43 +1,67 @@
-"""The denoising network's file, and one pass of it over a plane."""
+"""The denoising networks' files, and one pass of a network over a plane."""
 
 from pathlib import Path
 
 import numpy as np
-from scipy.special import expit
 
 from napari_fovea.core.errors import InputError
 from napari_fovea.core.execution.inference import Network, load_network
 from napari_fovea.core.image.arrays import Float32Array
 
+# The first is the part of the second that runs on a frame with no neighbours, and is quicker.
 SHIPPED_MODEL = Path(__file__).with_name("denoiser.onnx")
+SHIPPED_STACK_MODEL = Path(__file__).with_name("stack.onnx")
 FORMAT_KEY = "fovea_denoiser_format"
-FORMAT_VERSION = 1
+SINGLE_FORMAT, STACK_FORMAT = 1, 2
+FORMAT_VERSION = SINGLE_FORMAT
 # The coarsest level's stride: the sides of what the network sees are multiples of it.
 STRIDE = 8
+# Each neighbour plane is the mean of the frames from the first offset to the second, inclusive.
+GROUPS = ((-14, -6), (-5, -3), (-2, -2), (-1, -1), (1, 1), (2, 2), (3, 5), (6, 14))
 
 
-def load_denoiser(path: Path | None = None) -> Network:
-    """The shipped network, or the one that Train Denoiser saved as `path`."""
-    path = Path(path or SHIPPED_MODEL)
+def load_denoiser(path: Path | None = None, stack: bool = False) -> Network:
+    """The network saved as `path`, or else the shipped one for a frame or for a `stack`."""
+    path = Path(path or (SHIPPED_STACK_MODEL if stack else SHIPPED_MODEL))
     network = load_network(path)
     version = network.metadata.get(FORMAT_KEY)
     if version is None:
         raise InputError(f"{path.name} is not a Fovea denoiser: choose one from Train Denoiser.")
-    if version != str(FORMAT_VERSION):
+    if version not in (str(SINGLE_FORMAT), str(STACK_FORMAT)):
         raise InputError(f"{path.name} has model format {version}: update napari-fovea to use it.")
     return network
 
 
+def takes_neighbours(network: Network) -> bool:
+    return network.metadata[FORMAT_KEY] == str(STACK_FORMAT)
+
+
 def predict(
-    network: Network, plane: Float32Array, level: Float32Array, correlation: tuple[float, ...]
+    network: Network,
+    plane: Float32Array,
+    level: Float32Array,
+    correlation: tuple[float, ...],
+    neighbours: tuple[Float32Array, Float32Array] | None = None,
 ) -> tuple[Float32Array, Float32Array]:
-    """The noise in `plane`, and each pixel's chance of lying on an edge."""
+    """The noise in `plane`, and each pixel's chance of lying on an edge.
+
+    `neighbours` has the mean of each of `GROUPS`, and the number of frames in each.
+    """
     rows, columns = plane.shape
-    padding = (0, -rows % STRIDE), (0, -columns % STRIDE)
+
+    def padded(planes: Float32Array) -> Float32Array:
+        widths = (0, 0), (0, 0), (0, -rows % STRIDE), (0, -columns % STRIDE)
+        return np.pad(planes.reshape(1, -1, rows, columns), widths, "reflect")
+
     inputs = {
-        "image": np.pad(plane, padding, "reflect")[None, None],
-        "noise_level": np.pad(level, padding, "reflect")[None, None],
+        "image": padded(plane),
+        "noise_level": padded(level),
         "correlation": np.array(correlation, np.float32).reshape(1, -1, 1, 1),
     }
-    noise, edge_logits = network(inputs, ["noise", "edge_logits"])
-    return noise[0, 0, :rows, :columns], expit(edge_logits[0, 0, :rows, :columns])
+    if takes_neighbours(network):
+        means, counts = neighbours or (np.array([plane] * len(GROUPS)), np.zeros(len(GROUPS), "f"))
+        inputs |= {"neighbours": padded(means), "counts": counts.reshape(1, -1, 1, 1)}
+    noise, logits = (
+        out[0, 0, :rows, :columns] for out in network(inputs, ["noise", "edge_logits"])
+    )
+    return noise, 0.5 + 0.5 * np.tanh(0.5 * logits)

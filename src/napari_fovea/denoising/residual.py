@@ -5,16 +5,24 @@ from scipy import ndimage as ndi
 
 from napari_fovea.core.execution.parallel import kernel, over_rows
 from napari_fovea.core.image.arrays import Float32Array, Mask
-from napari_fovea.core.numerics.filters import gaussian
+from napari_fovea.core.numerics.filters import gaussian, masked_gaussian
+from napari_fovea.core.numerics.resize import binned, resize
 from napari_fovea.denoising.network import STRIDE
 
 # A hot pixel stands this many deviations above its neighbours...
 HOT_HEIGHT = 12.0
 # ...and this many times as far as they stand above each other, which no focused spot does.
 HOT_ISOLATION = 4.0
+BLOCK = STRIDE, STRIDE
 CONSTANT_SIDE = 2 * STRIDE - 1
-# In blocks of STRIDE pixels: the distance over which brightness is held.
-BRIGHTNESS_BLUR = 1.5
+# The distance over which brightness is held, in pixels.
+BRIGHTNESS_BLUR = 12.0
+# The neighbours' pattern is blurred by the first, and its strength is held over the second.
+PATTERN_BLUR = 1.0
+PATTERN_REACH = 6.0
+# In units of one frame's noise at that blur: a pattern with less power than this is not held.
+PATTERN_CLEARANCE = 0.5
+TINY = 1e-24
 
 
 def hot_pixels(plane: Float32Array, level: Float32Array) -> Float32Array:
@@ -28,7 +36,7 @@ def constant_regions(plane: Float32Array) -> Mask:
     """Padding and saturated areas: pixels in a square that holds one value alone."""
     rows, columns = (side // STRIDE * STRIDE for side in plane.shape)
     corners = plane[:rows:STRIDE, :columns:STRIDE].repeat(STRIDE, 0).repeat(STRIDE, 1)
-    differing = _block_sums((plane[:rows, :columns] != corners).astype(np.float32))
+    differing = binned((plane[:rows, :columns] != corners).astype(np.float32), BLOCK)
     if differing.all():  # Every such square covers a block, and this test is much quicker.
         return np.zeros(plane.shape, bool)
     centres = ndi.minimum_filter(plane, CONSTANT_SIDE) == ndi.maximum_filter(plane, CONSTANT_SIDE)
@@ -37,22 +45,39 @@ def constant_regions(plane: Float32Array) -> Mask:
 
 def without_local_mean(noise: Float32Array, counted: Mask) -> Float32Array:
     """`noise` where `counted`, less its local mean, so that removing it moves no brightness."""
-    weight = counted.astype(np.float32)
-    sums, counts = (
-        gaussian(_block_sums(part), BRIGHTNESS_BLUR) for part in (noise * weight, weight)
-    )
-    local_mean = (sums / np.maximum(counts, np.float32(1e-3))).repeat(STRIDE, 0).repeat(STRIDE, 1)
-    smooth = gaussian(np.asarray(local_mean, np.float32), STRIDE / 2)[
-        : noise.shape[0], : noise.shape[1]
-    ]
-    return (noise - smooth) * weight
+    return (noise - masked_gaussian(noise, counted, BRIGHTNESS_BLUR, _block_blur)) * counted
 
 
-def _block_sums(plane: Float32Array) -> Float32Array:
-    padded = np.pad(plane, [(0, -side % STRIDE) for side in plane.shape])
-    bands = padded.reshape(-1, STRIDE, padded.shape[1]).sum(1)
-    sums: Float32Array = bands.reshape(len(bands), -1, STRIDE).sum(2)
-    return sums
+def _block_blur(plane: Float32Array, sigma: float) -> Float32Array:
+    """A wide blur that is the same in any tile, since its grid is the network's coarsest."""
+    rows, columns = plane.shape
+    padded = np.pad(plane, ((0, -rows % STRIDE), (0, -columns % STRIDE)), "symmetric")
+    return resize(gaussian(binned(padded, BLOCK), sigma / STRIDE), padded.shape)[:rows, :columns]
+
+
+def without_pattern(
+    noise: Float32Array, plane: Float32Array, others: Float32Array, variance: Float32Array
+) -> Float32Array:
+    """`noise` less any share in it of the pattern that the mean of the `others` frames shows.
+
+    Where a frame has few photons, a network draws each cell towards its surroundings and its usual
+    brightness. What it removes then looks like the cells. Noise cannot, since the other frames know
+    nothing of it. `variance` is that of the frame's noise at the scale of the pattern.
+    """
+
+    def detail(values: Float32Array) -> Float32Array:
+        return gaussian(values, PATTERN_BLUR) - _block_blur(values, BRIGHTNESS_BLUR)
+
+    def local(values: Float32Array) -> Float32Array:
+        return gaussian(values, PATTERN_REACH)
+
+    pattern, own = detail(others), detail(plane - noise)
+    power = local(pattern * pattern) + TINY
+    # Only where the pattern stands out of the noise, and is that of this frame too.
+    clear = np.maximum(1 - PATTERN_CLEARANCE * variance / power, 0)
+    shared = np.maximum(local(pattern * own), 0)
+    alike = (shared / power) * (shared / (local(own * own) + TINY))
+    return noise - clear * alike * (local(noise * pattern) / power) * pattern
 
 
 @kernel

@@ -40,10 +40,15 @@ TEXTURE_UNEVENNESS = 0.3
 TEXTURE_RISE = 2.4
 
 
-class _Fit(NamedTuple):
+class NoiseSpectrum(NamedTuple):
+    """Noise as fitted. `shape` is its place among the kinds tried, of which 0 is white."""
+
     misfit: float
     variance: float
     correlation: tuple[float, ...]
+    shape: int
+    # The mean power of its coarse coefficients, over its variance.
+    coarse_share: float
 
 
 def patch_power(patches: Float32Array) -> Float64Array:
@@ -53,20 +58,34 @@ def patch_power(patches: Float32Array) -> Float64Array:
     return power
 
 
-def find_noise(power: Float64Array) -> tuple[float, tuple[float, ...]]:
-    """The variance and the correlations of the noise in patches of this `power`."""
-    flat = _flat_power(power)
+def find_noise(power: Float64Array, like: NoiseSpectrum | None = None) -> NoiseSpectrum:
+    """The noise in patches of this `power`: of any kind, or else white or `like` another."""
+    flat = flat_power(power)
     flat += 1e-9 * flat.mean()
-    white, *others = (_fit(flat, *shape) for shape in _noise_shapes())
+    white = _fit(flat, 0)
     rise = flat[RADIUS < 0.15].mean() / flat[(RADIUS > 0.15) & (RADIUS < 0.3)].mean()
     if rise > TEXTURE_RISE and _unevenness(power, flat, FINE & ~FINEST) > TEXTURE_UNEVENNESS:
         # Even the flattest patches are texture. Only what the smoothest of them allow is noise.
         excess = max(_unevenness(power, flat, FINEST) - TEXTURE_UNEVENNESS / 2, 0)
-        return white.variance * float(np.exp(-3 * excess)), white.correlation
-    best = min(others)
-    is_clear = best.misfit < 0.8 * white.misfit and max(best.correlation) > FAINTEST_CORRELATION
-    fit = best if is_clear else white
-    return fit.variance * (1 + CORRELATED_MARGIN * max(fit.correlation)), fit.correlation
+        return white._replace(variance=white.variance * float(np.exp(-3 * excess)))
+    if like:
+        fit = _fit(flat, like.shape)
+    else:
+        best = min(_fit(flat, shape) for shape in range(1, len(_noise_shapes())))
+        is_clear = best.misfit < 0.8 * white.misfit and max(best.correlation) > FAINTEST_CORRELATION
+        fit = best if is_clear else white
+    return fit._replace(variance=fit.variance * (1 + CORRELATED_MARGIN * max(fit.correlation)))
+
+
+def is_even(power: Float64Array) -> bool:
+    """Whether the flatter patches differ from each other by no more than chance."""
+    flat = flat_power(power)
+    return _unevenness(power, flat + 1e-9 * flat.mean(), FINE & ~FINEST) < TEXTURE_UNEVENNESS / 2
+
+
+def finest_power(power: Float64Array) -> float:
+    """The power of the flattest patches' finest detail, which their noise cannot exceed."""
+    return float(flat_power(power)[FINEST].mean())
 
 
 def flat_detail(means: Float64Array, power: Float64Array) -> Float64Array:
@@ -80,7 +99,7 @@ def flat_detail(means: Float64Array, power: Float64Array) -> Float64Array:
     return np.asarray(np.mean(halves, 0))
 
 
-def _flat_power(power: Float64Array) -> Float64Array:
+def flat_power(power: Float64Array) -> Float64Array:
     """The mean power of the flattest patches.
 
     Each half of the frequencies picks the patches for the other, since picking by the measured
@@ -104,8 +123,9 @@ def _unevenness(power: Float64Array, flat: Float64Array, band: NDArray[np.bool_]
     return float(np.sqrt(max(np.mean((first - first.mean()) * second), 0)))
 
 
-def _fit(flat: Float64Array, shape_power: Float64Array, shape_correlation: Float64Array) -> _Fit:
+def _fit(flat: Float64Array, shape: int) -> NoiseSpectrum:
     """The mix of white noise, noise of this shape and any scenes that best gives `flat`."""
+    shape_power, shape_correlation = _noise_shapes()[shape]
     basis = np.column_stack([np.ones_like(flat), shape_power, _scene_spectra()])
     # Errors count relative to the power, except where there is next to none to remove.
     floor = 0.1 * flat[FINE].mean()
@@ -114,8 +134,10 @@ def _fit(flat: Float64Array, shape_power: Float64Array, shape_correlation: Float
         weights, misfit = optimize.nnls(basis / size[:, None], flat / size)
         size = basis @ weights + floor
     variance = float(weights[:2].sum())
-    correlation = (weights[1] / (variance or 1) * shape_correlation).round(4) + 0.0
-    return _Fit(misfit, variance, tuple(correlation.tolist()))
+    shaped = weights[1] / (variance or 1)
+    correlation = tuple(((shaped * shape_correlation).round(4) + 0.0).tolist())
+    coarse_share = float(1 - shaped + shaped * shape_power[COARSE].mean())
+    return NoiseSpectrum(misfit, variance, correlation, shape, coarse_share)
 
 
 def _expected_power(covariance: Float64Array) -> Float64Array:

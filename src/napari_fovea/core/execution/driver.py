@@ -40,7 +40,8 @@ class Tiling:
 
     A tile is at most `side` long and is read with `halo` more on each side, where the image has
     it. What is read starts at a multiple of `align`. `working_bytes` is what `apply` needs a pixel.
-    `side_by_side` computes a tile on each core, for work that does not spread itself.
+    `side_by_side` computes a tile on each core, for work that does not spread itself. `along` is
+    an axis whose frames share what they read: each tile is then followed through it in order.
     """
 
     space: str
@@ -49,6 +50,7 @@ class Tiling:
     align: int = 1
     working_bytes: int = 128
     side_by_side: bool = False
+    along: str = ""
 
     @property
     def at_once(self) -> int:
@@ -143,7 +145,7 @@ class Plan(Generic[Estimate]):
     @property
     def frame_axes(self) -> str:
         """The axes that are looped over."""
-        return "".join(axis for axis in "TCZ" if axis not in self.tiling.space)
+        return "".join(axis for axis in "TCZYX" if axis not in self.tiling.space)
 
     @property
     def output_grids(self) -> list[Grid]:
@@ -167,10 +169,14 @@ class Plan(Generic[Estimate]):
         return Block(position, window, dict(zip(space, cores, strict=True)))
 
     def blocks(self) -> list[Block]:
-        """Every block, frame by frame."""
-        tiles = list(product(*self.cuts()))
-        frames = self.grid.positions(self.frame_axes)
-        return [self.block(position, cores) for position in frames for cores in tiles]
+        """Every block, frame by frame, or tile by tile `along` the tiling's axis."""
+        tiles, along = list(product(*self.cuts())), self.tiling.along
+        return [
+            self.block(position | step, cores)
+            for position in self.grid.positions(self.frame_axes.replace(along, ""))
+            for cores in tiles
+            for step in self.grid.positions(along)
+        ]
 
     def compute(self, block: Block) -> list[NDArray[Any]]:
         """The core of `block` for each output, as (samples, *space) in that output's dtype."""

@@ -25,7 +25,7 @@ TOOLTIP = (
 )
 # Else an additive channel's preview would be added to its own input.
 COVERING = {"blending": "translucent_no_depth", "opacity": 1.0}
-EDGE_ON = "The preview is one Y-X slice, now seen edge on: roll napari's axes (Ctrl+E) to face it."
+EDGE_ON = "The preview is one slice, now seen edge on: roll napari's axes (Ctrl+E) to face it."
 
 Window = dict[str, slice]
 
@@ -121,8 +121,9 @@ class Preview:
         if not self._planned:
             return
         view = View.of(self._panel.viewer)
-        windows = [view.window(plan.grid, part.on) for part, plan in self._planned]
-        if not view.faces(self._planned[0][0].on):
+        windows = [view.window(plan.grid, part.on, _plane(plan)) for part, plan in self._planned]
+        first, its_plan = self._planned[0]
+        if not view.faces(first.on, _plane(its_plan)):
             self._request(None)
             self._windows = []
             self._shown.clear()
@@ -130,6 +131,10 @@ class Preview:
         elif windows != self._windows:
             self._windows = windows
             self._request(partial(_compute, self._planned, windows))
+
+
+def _plane(plan: Plan[Any]) -> str:
+    return plan.tiling.space[-2:]
 
 
 def _plan(dry_runs: Sequence[DryRun]) -> Outcome:

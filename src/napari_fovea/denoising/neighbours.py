@@ -1,0 +1,117 @@
+"""The frames around a frame, as running means that read each frame once."""
+
+from collections.abc import Callable, Hashable
+from threading import Lock
+from typing import NamedTuple
+
+import numpy as np
+
+from napari_fovea.core.execution.memory import free_memory
+from napari_fovea.core.image.arrays import Float32Array, Mask
+from napari_fovea.denoising.network import GROUPS
+
+REACH = GROUPS[-1][1]
+# What the series that are under way may hold between them. One is kept whatever its size.
+MOST_BYTES = 1 << 31
+# Multiples of 2⁻²⁴ below this add up exactly in float64, so the order of frames cannot matter.
+LARGEST_VALUE = 2.0**24
+
+
+class Frame(NamedTuple):
+    """(samples, rows, columns) `values` with their gaps filled, and the same without hot pixels."""
+
+    values: Float32Array
+    cooled: Float32Array
+    missing: Mask
+
+
+class GroupMeans(NamedTuple):
+    """Each group's mean as (samples, groups, rows, columns), and the number of its frames."""
+
+    means: Float32Array
+    counts: Float32Array
+
+
+class RunningMeans:
+    """The frames in reach of one tile's place in a series, and the sum of each group of them."""
+
+    def __init__(self, length: int) -> None:
+        self._length = length
+        self._frames: dict[int, Frame] = {}
+        self._members: list[set[int]] = [set() for _ in GROUPS]
+        self._sums = np.zeros(0)
+        self._known = np.zeros(0, np.int8)
+
+    @property
+    def nbytes(self) -> int:
+        return self._sums.nbytes + sum(frame.values.nbytes for frame in self._frames.values())
+
+    def move_to(self, at: int, read: Callable[[int], Frame]) -> tuple[Frame, GroupMeans]:
+        """Frame `at` and its neighbours. It calls `read` for those that were out of reach."""
+        reach = self._between(at - REACH, at + REACH)
+        if self._frames.keys().isdisjoint(reach):
+            self._restart(at, read(at))
+        for place in reach:
+            if place not in self._frames:
+                self._frames[place] = read(place)
+        for group, (first, last) in enumerate(GROUPS):
+            before, now = self._members[group], set(self._between(at + first, at + last))
+            for place in before ^ now:
+                self._count(group, self._frames[place], np.add if place in now else np.subtract)
+            self._members[group] = now
+        self._frames = {place: self._frames[place] for place in reach}
+        return self._frames[at], self._means(self._frames[at])
+
+    def _between(self, first: int, last: int) -> range:
+        return range(max(first, 0), min(last + 1, self._length))
+
+    def _restart(self, at: int, frame: Frame) -> None:
+        self._frames, self._members = {at: frame}, [set() for _ in GROUPS]
+        self._sums = np.zeros((len(frame.values), len(GROUPS), *frame.missing.shape))
+        self._known = np.zeros(self._sums.shape[1:], np.int8)
+
+    def _count(self, group: int, frame: Frame, change: np.ufunc) -> None:
+        exact = np.clip(frame.cooled, -LARGEST_VALUE, LARGEST_VALUE)
+        exact += 1
+        exact -= 1
+        known = ~frame.missing
+        exact *= known
+        change(self._sums[:, group], exact, out=self._sums[:, group])
+        change(self._known[group], known, out=self._known[group])
+
+    def _means(self, own: Frame) -> GroupMeans:
+        """Where a group has no data it repeats the frame itself, and so adds nothing."""
+        means = self._sums.astype(np.float32)
+        means /= np.maximum(self._known, 1)
+        np.copyto(means, own.cooled[:, None], where=self._known == 0)
+        return GroupMeans(means, self._known.max((1, 2)).astype(np.float32))
+
+
+class Series:
+    """The running means of the tiles and channels that were worked on last.
+
+    Blocks may come in any order, and from any thread: only the amount of reading changes.
+    """
+
+    def __init__(self, axis: str, length: int) -> None:
+        self.axis, self._length = axis, length
+        self._running: dict[Hashable, RunningMeans] = {}
+        self._room = min(MOST_BYTES, free_memory() // 4)
+        self._lock = Lock()
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Series, (self.axis, self._length)
+
+    def around(
+        self, tile: Hashable, at: int, read: Callable[[int], Frame]
+    ) -> tuple[Frame, GroupMeans]:
+        """Frame `at` of `tile`, and its neighbours."""
+        with self._lock:
+            # Taken out while it moves, so that a cancelled move leaves no wrong sums behind.
+            running = self._running.pop(tile, None) or RunningMeans(self._length)
+            found = running.move_to(at, read)
+            while self._running and running.nbytes * (len(self._running) + 1) > self._room:
+                del self._running[next(iter(self._running))]
+            if at < self._length - 1:
+                self._running[tile] = running
+            return found
