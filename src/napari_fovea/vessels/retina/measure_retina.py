@@ -111,17 +111,17 @@ def measure_retina(
     Returns
     -------
     RetinaMeasurements
-        Lengths are in the mask's unit, which is pixels if it has no pixel size.
+        Lengths are in the mask's unit, or the photograph's. With no pixel size, that is pixels.
     """
     source = one_eye(mask, "mask")
-    if axis := source.grid.unsized("YX"):
-        raise InputError(f"'{source.name}' has no pixel size along {axis}: give both, or neither.")
-    unit = source.grid.length_unit
-    to_world = pixel_to_world(source.grid, "YX", unit)
+    picture = None if photograph is None else _beside(source, photograph, "photograph")
+    sized = picture if picture and not source.grid.is_calibrated else source
+    if axis := sized.grid.unsized("YX"):
+        raise InputError(f"'{sized.name}' has no pixel size along {axis}: give both, or neither.")
+    grid = sized.grid if sized.grid.is_calibrated else source.grid
+    unit, to_world = grid.length_unit, pixel_to_world(grid, "YX", grid.length_unit)
     labels, seen = classes_of(source)
-    green = None
-    if photograph is not None:
-        green = green_of(samples_of(_beside(source, photograph, "photograph")))
+    green = None if picture is None else green_of(samples_of(picture))
     eye = Eye(labels, seen, green, to_world)
     outlined = OpticDisc.of(_marked(source, disc, "disc"), seen, to_world)
     centred = None if outlined is None or outlined.is_cut else outlined
@@ -140,7 +140,7 @@ def measure_retina(
         zip(kinds, staged_map(partial(trace_tree, eye, tracing=tracing), kinds), strict=True)
     )
     trunks = {
-        kind: calibres.widest_trunks(tree.segments, centred) if centred else []
+        kind: calibres.widest_trunks(tree.vessels(), centred) if centred else []
         for kind, tree in trees.items()
     }
     row = tables.landmark_cells(outlined, fovea) | tables.calibre_cells(trunks, centred)

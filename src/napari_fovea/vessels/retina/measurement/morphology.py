@@ -21,7 +21,7 @@ def morphology(
     tree: Tree, within: Callable[[Float64Array], Mask], disc: OpticDisc | None, step: float
 ) -> dict[str, float | None]:
     """All of MEASURES but the density. `step` is the distance between a segment's points."""
-    parts = [part for each in tree.segments for part in each.parts(within(each.points))]
+    parts = [each[run] for each in tree.segments for run in each.runs(within(each.points))]
     long = [part for part in parts if len(part.points) >= SHORTEST_STRETCH]
     bends = np.reshape([(part.tortuosity, part.length) for part in long], (-1, 2))
     bends = bends[np.isfinite(bends[:, 0])]

@@ -20,6 +20,8 @@ BACKGROUND = (1.5, 1.5), (2.0, 2.5)
 # A section that differs from the median by more than this share, and a pixel, is left out.
 OUTLIER = 0.25
 FEWEST_SECTIONS = 3
+# In pixels: a neighbour that is nearer than this blurs into the wall.
+GAP = 1.2
 
 
 @dataclass(frozen=True)
@@ -53,11 +55,12 @@ class Sections:
         is_seen = values_at(field, self.places[:, :, -1]).all(axis=1)
         return np.where(is_seen, walls.sum(axis=1), np.nan)
 
-    def in_photograph(self, green: Float32Array, occupied: Mask) -> Float64Array:
+    def in_photograph(self, green: Float32Array, occupied: Mask, others: Mask) -> Float64Array:
         """Each full width at half depth, with a level for each wall, whatever the vessel's sign.
 
         The depth is that of the darkest place on that side, which passes over a central reflex.
         Where the retina on one side is `occupied` by another vessel, the other side's serves.
+        Where one of the `others` touches it, a vessel has no wall to measure.
         """
         profiles = ndi.uniform_filter1d(self._sampled(green), RUN, axis=0, mode="nearest")
         is_ground = self.offsets >= np.dot(BACKGROUND[0], (self.radius, self.pixel))
@@ -69,7 +72,8 @@ class Sections:
         sign = -1 if np.nansum(inner) > 0 else 1
         depth = (sign * inner).min(axis=-1, keepdims=True)
         walls = self._first_rise(sign * profiles - depth / 2, (sign * inner).argmin(axis=-1))
-        return np.asarray(walls.sum(axis=1))
+        beside = self.places[:, :, np.searchsorted(self.offsets, self.radius + GAP * self.pixel)]
+        return np.where(values_at(others, beside).any(axis=1), np.nan, walls.sum(axis=1))
 
     def _sampled(self, plane: NDArray[np.generic]) -> Float64Array:
         places = np.moveaxis(self.places, -1, 0)

@@ -24,8 +24,8 @@ ALONG, BRANCH = 60, 25
 STRAIGHT_ON = -np.cos(np.radians(45))
 # Thinning draws an oblique crossing as two forks, up to this many diameters apart.
 LONGEST_BRIDGE = 3.0
-# An artery and a vein run side by side where each holds this share of a piece, this surely.
-SHARED, SURE_LOGIT = 0.25, 1.5
+# An artery and a vein run side by side where the halves of a piece differ this surely.
+SURE_LOGIT = 1.0
 
 Link = tuple[Arm, Arm, int]
 
@@ -55,9 +55,10 @@ def classify(vessels: Mask, field: Mask, artery: Float32Array, reach: Mask) -> R
     is_near = distance < 2 * radii[nearest] + 3  # A speck has no centreline of its own.
     voters = is_near & vessels[reach]
 
-    def mean(values: NDArray[np.generic]) -> Float64Array:
-        pieces, count = piece_of[nearest[voters]], piece_of[-1] + 1
-        sums = np.bincount(pieces, values[voters].astype(float), count)
+    def mean(chosen: Mask) -> Float64Array:
+        """Each piece's mean logit over the `chosen` pixels."""
+        pieces, count = piece_of[nearest[voters & chosen]], piece_of[-1] + 1
+        sums = np.bincount(pieces, logits[voters & chosen], count)
         return np.asarray(sums / np.maximum(np.bincount(pieces, minlength=count), 1))
 
     crossings, links = _junctions(lines)
@@ -69,7 +70,7 @@ def classify(vessels: Mask, field: Mask, artery: Float32Array, reach: Mask) -> R
     steps = np.flatnonzero((np.diff(piece_of) > 0) & (np.diff(line_of) == 0))
     edges = [(piece_of[step], piece_of[step + 1], ALONG) for step in steps]
     edges += [(piece_at(one), piece_at(other), cost) for one, other, cost in links]
-    is_artery = _minimum_cut(mean(logits) * np.bincount(piece_of), np.reshape(edges, (-1, 3)))
+    is_artery = _minimum_cut(mean(voters) * np.bincount(piece_of), np.reshape(edges, (-1, 3)))
     kinds = np.where(is_artery, ARTERY, VEIN)
 
     # Each class is a tube round its centrelines, and a crossing is where the tubes overlap.
@@ -85,7 +86,13 @@ def classify(vessels: Mask, field: Mask, artery: Float32Array, reach: Mask) -> R
     to_artery, to_vein = (outside_tubes(pixels, points, tubes[kind]) for kind in KINDS)
     found = np.where(to_artery < to_vein, ARTERY, VEIN)
     found[(to_artery < 0) & (to_vein < 0) & _near_junctions(pixels, lines)] = CROSSING
-    is_shared = np.minimum(mean(logits > SURE_LOGIT), mean(logits < -SURE_LOGIT)) > SHARED
+    normals = np.concatenate([np.gradient(line.points, axis=0) for line in lines])[:, ::-1] * (
+        1,
+        -1,
+    )
+    is_left = np.einsum("pa,pa->p", pixels - points[nearest], normals[nearest]) > 0
+    left, right = mean(is_left), mean(~is_left)
+    is_shared = (left * right < 0) & (np.minimum(np.abs(left), np.abs(right)) > SURE_LOGIT)
     keeps_own = ~is_near | (is_shared[piece_of[nearest]] & (found != CROSSING))
     labels[reach] = np.where(keeps_own, own, found)
     return labels
