@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from napari_fovea.recipe.running import run_recipe as run_recipe
     from napari_fovea.registration.files import load_transform as load_transform
     from napari_fovea.registration.files import save_transform as save_transform
-    from napari_fovea.training.denoiser.operation import train_denoiser as train_denoiser
+    from napari_fovea.training.tuning.train_denoiser import train_denoiser as train_denoiser
 
 _NAMES = {
     "batch.cases": ["find_cases"],
@@ -32,7 +32,7 @@ _NAMES = {
     "recipe.files": ["load_recipe"],
     "recipe.running": ["run_recipe"],
     "registration.files": ["load_transform", "save_transform"],
-    "training.denoiser.operation": ["train_denoiser"],
+    "training.tuning.train_denoiser": ["train_denoiser"],
 }
 for _operation in PUBLIC.values():
     _NAMES.setdefault(_operation.target.partition(":")[0], []).append(_operation.name)

@@ -1,29 +1,29 @@
 """The paper's two losses, and the edge labels that the second needs."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
-from napari_fovea.training.denoiser.network import Denoiser, local_contrast
-from napari_fovea.training.denoiser.patches import Batch
+from napari_fovea.training.denoiser.network import local_contrast
+from napari_fovea.training.denoiser.noise import DenoiserBatch
 
 # Error below this share of the noise's variance earns little, or flat patches would rule the run.
-ERROR_FLOOR = 0.02
+ERROR_FLOOR = 0.006
 # An edge is a slope of at least this share of the local contrast, per pixel.
 EDGE_SLOPE = 0.2
-EDGE_WEIGHT = 0.3
+EDGE_WEIGHT = 0.1
 
 
-def total_loss(network: Denoiser, batch: Batch, is_clean: bool = True) -> Tensor:
-    """The reconstruction loss plus the weighted edge loss.
+def denoiser_losses(network: nn.Module, batch: DenoiserBatch, is_clean: bool = True) -> Tensor:
+    """The reconstruction loss and the weighted edge loss.
 
     A target that is noisy itself teaches the same denoising, but cannot say where edges are.
     """
-    noise, edge_logits = network(batch.noisy, batch.noise_level, batch.correlation)
-    reconstruction = reconstruction_loss(batch.noisy - noise, batch.clean, batch.noise_level)
-    scene = batch.clean if is_clean else (batch.noisy - noise).detach()
-    labels = edge_labels(scene, batch.noise_level)
-    return reconstruction + EDGE_WEIGHT * edge_loss(edge_logits.float(), labels)
+    noise, edge_logits = network(*batch[:-1])
+    estimate = batch.image - noise
+    labels = edge_labels(batch.clean if is_clean else estimate.detach(), batch.noise_level / 2)
+    reconstruction = reconstruction_loss(estimate, batch.clean, batch.noise_level)
+    return torch.stack([reconstruction, EDGE_WEIGHT * edge_loss(edge_logits, labels)])
 
 
 def reconstruction_loss(estimate: Tensor, clean: Tensor, noise_level: Tensor) -> Tensor:
@@ -41,15 +41,16 @@ def edge_loss(logits: Tensor, labels: Tensor) -> Tensor:
 
 def edge_labels(clean: Tensor, noise_level: Tensor) -> Tensor:
     """Ones where the clean image's slope peaks across an edge that stands out from the noise."""
-    smooth = torch.tensor([1.0, 4, 6, 4, 1]) / 16
-    slope = torch.tensor([-1.0, -2, 0, 2, 1]) / 8
-    kernels = torch.stack([slope.outer(smooth), smooth.outer(slope)])[:, None].to(clean)
-    gradient = functional.conv2d(functional.pad(clean, (3, 3, 3, 3), mode="replicate"), kernels)
-    padded = gradient.square().sum(1, keepdim=True).sqrt()
+    smooth = functional.pad(clean, (3, 3, 3, 3), mode="replicate")
+    for _ in range(2):
+        smooth = functional.avg_pool2d(smooth, 2, 1)
+    across = functional.avg_pool2d(smooth[..., 2:] - smooth[..., :-2], (2, 1), 1)
+    down = functional.avg_pool2d(smooth[..., 2:, :] - smooth[..., :-2, :], (1, 2), 1)
+    across, down = functional.avg_pool2d(across, (2, 1), 1), functional.avg_pool2d(down, (1, 2), 1)
+    padded = torch.hypot(down, across) / 2
     strength = padded[..., 1:-1, 1:-1]
-    down, across = gradient[..., 1:-1, 1:-1].abs().split(1, 1)
     neighbours = torch.where(
-        down > across,
+        (down.abs() > across.abs())[..., 1:-1, 1:-1],
         torch.maximum(padded[..., :-2, 1:-1], padded[..., 2:, 1:-1]),
         torch.maximum(padded[..., 1:-1, :-2], padded[..., 1:-1, 2:]),
     )

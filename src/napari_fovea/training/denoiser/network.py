@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from napari_fovea.denoising.network import STRIDE
-from napari_fovea.training import symmetry
+from napari_fovea.training.layers import enlarged
 
 DENOISING_WIDTHS = (32, 64, 96)
 EDGE_WIDTHS = (8, 16, 24)
@@ -18,10 +18,10 @@ def _conv(inputs: int, outputs: int, bias: bool = True) -> nn.Conv2d:
     return nn.Conv2d(inputs, outputs, 3, padding=1, bias=bias)
 
 
-def _spread(blocks: Tensor) -> Tensor:
+def spread(blocks: Tensor) -> Tensor:
     """Smooth one value a block over its neighbours, and interpolate it to every pixel."""
     smooth = functional.avg_pool2d(blocks, 3, 1, 1, count_include_pad=False)
-    return functional.interpolate(smooth, scale_factor=STRIDE, mode="bilinear")
+    return enlarged(smooth, STRIDE)
 
 
 def local_contrast(image: Tensor, noise_level: Tensor) -> tuple[Tensor, Tensor]:
@@ -29,9 +29,24 @@ def local_contrast(image: Tensor, noise_level: Tensor) -> tuple[Tensor, Tensor]:
 
     The network sees only ratios of these, so gain, offset and bit depth cannot change its answer.
     """
-    detail = image - _spread(functional.avg_pool2d(image, STRIDE))
+    detail = image - spread(functional.avg_pool2d(image, STRIDE))
     energy = functional.avg_pool2d(detail * detail + noise_level * noise_level, STRIDE)
-    return detail, _spread(energy.sqrt())
+    return detail, spread(energy.sqrt())
+
+
+def input_planes(image: Tensor, noise_level: Tensor) -> tuple[Tensor, Tensor]:
+    """What the network sees of `image`, at half its resolution, and the unit that this is in."""
+    detail, contrast = local_contrast(image, noise_level)
+    # The noise sets the unit, unless the scene is so strong that it would swamp the gates.
+    unit = (4 * noise_level * noise_level + contrast * contrast / 16).sqrt()
+    noise_map = functional.avg_pool2d(noise_level / unit, 2)
+    planes = [
+        functional.pixel_unshuffle(2 * detail / unit, 2),
+        4 * noise_map - 2,
+        # The logarithm tells faint noise levels apart.
+        0.5 * torch.log(noise_map + 0.01) + 0.5,
+    ]
+    return torch.cat(planes, 1), unit
 
 
 class GatedBlock(nn.Module):
@@ -53,10 +68,6 @@ class GatedBlock(nn.Module):
 
 def _blocks(width: int, count: int) -> nn.Sequential:
     return nn.Sequential(*(GatedBlock(width) for _ in range(count)))
-
-
-def _doubled(features: Tensor) -> Tensor:
-    return functional.interpolate(features, scale_factor=2.0, mode="bilinear")
 
 
 class EdgeModule(nn.Module):
@@ -81,7 +92,7 @@ class EdgeModule(nn.Module):
             scales.append(features)
             logits = functional.pixel_shuffle(side(features), 2)
             if level:
-                logits = functional.interpolate(logits, scale_factor=2**level, mode="bilinear")
+                logits = enlarged(logits, 2**level)
             sides.append(logits)
         stacked = torch.cat(sides, 1)
         return scales, torch.cat([self.fusion(stacked), stacked], 1)
@@ -90,13 +101,13 @@ class EdgeModule(nn.Module):
 class DenoisingModule(nn.Module):
     """A three-level residual U-Net that starts at half resolution and predicts the noise."""
 
-    def __init__(self, inputs: int) -> None:
+    def __init__(self, inputs: int, feeds: tuple[int, ...] = EDGE_WIDTHS) -> None:
         super().__init__()
         fine, middle, coarse = DENOISING_WIDTHS
         self.head = _conv(inputs, fine)
         self.from_edges = nn.ModuleList(
             nn.Conv2d(edge, width, 1, bias=False)
-            for edge, width in zip(EDGE_WIDTHS, DENOISING_WIDTHS, strict=True)
+            for edge, width in zip(feeds, DENOISING_WIDTHS, strict=True)
         )
         self.from_correlation = nn.Conv2d(CORRELATION_TERMS, fine, 1, bias=False)
         self.encode_fine, self.decode_fine = _blocks(fine, 1), _blocks(fine, 3)
@@ -113,8 +124,8 @@ class DenoisingModule(nn.Module):
         fine = self.encode_fine(self.head(planes) + edges[0] + self.from_correlation(correlation))
         middle = self.encode_middle(self.to_middle(fine) + edges[1])
         coarse = self.bottom(self.to_coarse(middle) + edges[2])
-        middle = self.decode_middle(middle + _doubled(self.from_coarse(coarse)))
-        fine = self.decode_fine(fine + _doubled(self.from_middle(middle)))
+        middle = self.decode_middle(middle + enlarged(self.from_coarse(coarse), 2))
+        fine = self.decode_fine(fine + enlarged(self.from_middle(middle), 2))
         return functional.pixel_shuffle(self.tail(fine), 2)
 
 
@@ -123,22 +134,8 @@ class Denoiser(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.trains_in_bfloat16 = False
         self.edge_module = EdgeModule(PLANES)
         self.denoising_module = DenoisingModule(PLANES)
-
-    def keep_symmetric(self) -> None:
-        """Tie the weights from here on, so that flips and quarter turns commute with denoising."""
-        edges, denoising = self.edge_module, self.denoising_module
-        for layer in self.modules():
-            if isinstance(layer, nn.Conv2d | nn.BatchNorm2d) and layer is not edges.fusion:
-                inputs = symmetry.features
-                if layer is denoising.from_correlation:
-                    inputs = symmetry.axes
-                elif isinstance(layer, nn.Conv2d) and layer.in_channels == PLANES:
-                    inputs = symmetry.pixels
-                is_last = layer is denoising.tail or layer in edges.sides
-                symmetry.tie(layer, inputs, symmetry.pixels if is_last else symmetry.features)
 
     def forward(
         self, image: Tensor, noise_level: Tensor, correlation: Tensor
@@ -157,22 +154,8 @@ class Denoiser(nn.Module):
         noise : (N, 1, H, W)
         edge_logits : (N, 4, H, W), the fused map first
         """
-        detail, contrast = local_contrast(image, noise_level)
-        # The noise sets the unit, unless the scene is so strong that it would swamp the gates.
-        unit = (4 * noise_level * noise_level + contrast * contrast / 16).sqrt()
-        noise_map = functional.avg_pool2d(noise_level / unit, 2)
-        planes = [
-            functional.pixel_unshuffle(2 * detail / unit, 2),
-            4 * noise_map - 2,
-            # The logarithm tells faint noise levels apart.
-            0.5 * torch.log(noise_map + 0.01) + 0.5,
-        ]
-        stacked = torch.cat(planes, 1)
-        if self.training:
-            stacked = stacked.contiguous(memory_format=torch.channels_last)
-        with torch.autocast("cpu", torch.bfloat16, self.training and self.trains_in_bfloat16):
-            edge_features, edge_logits = self.edge_module(stacked)
-            noise = self.denoising_module(
-                stacked, 2 * correlation * torch.ones_like(noise_map), edge_features
-            )
-        return noise * noise_level, edge_logits
+        planes, _ = input_planes(image, noise_level)
+        edge_features, edge_logits = self.edge_module(planes)
+        # A whole plane, since a broadcast sum takes onnxruntime off its fast path.
+        correlation = 2 * correlation * torch.ones_like(planes[:, :1])
+        return self.denoising_module(planes, correlation, edge_features) * noise_level, edge_logits

@@ -9,9 +9,9 @@ from napari.layers import Layer
 from qtpy.QtWidgets import QPushButton
 
 from napari_fovea.core.image import Image
-from napari_fovea.training.denoiser.operation import (
-    Check,
+from napari_fovea.training.tuning.train_denoiser import (
     TrainedDenoiser,
+    TrainingCheck,
     require_pytorch,
     train_denoiser,
 )
@@ -24,7 +24,7 @@ from napari_fovea.widgets.layers.geometry import Guess
 from napari_fovea.widgets.layers.results import Outcome
 
 LOSS_COLOUR, GAIN_COLOUR = "#e8833a", "#3a9de8"
-FRAMES = Guess("T", as_acquired=True)
+FRAMES = Guess("T")
 
 
 class TrainDenoiserPanel(Panel):
@@ -35,15 +35,15 @@ class TrainDenoiserPanel(Panel):
         self.target = LayerPicker(
             "Target",
             "The same scene, pixel for pixel: a second take or a clean image.\n"
-            "Neighbouring frames serve if the sample barely moves.",
+            "A movie that barely moves needs none.",
             guess=FRAMES,
-            unset="The next frame",
+            unset="None: learn from the movie",
         )
         self.stop_button = QPushButton("Stop and keep the best")
         self.save_button = QPushButton("Save model…")
         self.plot = Plot(napari_viewer)
         self.trained: TrainedDenoiser | None = None
-        self._checks: list[Check] = []
+        self._checks: list[TrainingCheck] = []
         self._drawn, self._stop = 0, Event()
         super().__init__(napari_viewer, train_denoiser, [self.noisy, self.target])
         for widget in (self.stop_button, self.save_button, self.plot):
@@ -75,7 +75,7 @@ class TrainDenoiserPanel(Panel):
     def _ask_to_stop(self) -> None:
         self._stop.set()
 
-    def _draw(self, checks: list[Check]) -> None:
+    def _draw(self, checks: list[TrainingCheck]) -> None:
         self._drawn = len(checks)
         steps = [check.step for check in checks]
         with self.plot.redrawn() as axes:
@@ -95,17 +95,12 @@ class TrainDenoiserPanel(Panel):
 
 
 def _train(
-    images: list[Image], settings: dict[str, Any], checks: list[Check], stop: Event
+    images: list[Image], settings: dict[str, Any], checks: list[TrainingCheck], stop: Event
 ) -> Outcome:
-    def keep_going(check: Check) -> bool:
+    def keep_going(check: TrainingCheck) -> bool:
         checks.append(check)
         return not stop.is_set()
 
     trained = train_denoiser(*images, **settings, keep_going=keep_going)
-    verdict = (
-        f"{trained.gain:.2f} dB better than the built-in model on patches held aside."
-        if trained.is_better
-        else "No gain over the built-in model on patches held aside: keep using that one."
-    )
-    message = f"{verdict} Ran {trained.history[-1].step} steps on the {trained.device}."
-    return Outcome(message=message, doubtful=not trained.is_better, detail=trained)
+    report = trained.report()
+    return Outcome(message=report.message, doubtful=report.is_doubtful, detail=trained)

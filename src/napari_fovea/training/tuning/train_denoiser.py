@@ -8,20 +8,25 @@ from typing import Annotated, Literal
 
 from annotated_types import Interval
 
+from napari_fovea.core.atomic import written_whole
 from napari_fovea.core.errors import InputError
 from napari_fovea.core.execution.progress import stage
 from napari_fovea.core.image import ImageLike, as_image
 from napari_fovea.core.parameters import Display, operation
-from napari_fovea.denoising.network import SHIPPED_MODEL
-from napari_fovea.training.denoiser.pairs import TILE_SIDE, cut_pairs, neighbouring_frames
+from napari_fovea.core.report import Report
+from napari_fovea.denoising.network import SHIPPED_STACK_MODEL
+from napari_fovea.denoising.slices import as_slices
+from napari_fovea.training.tuning.pairs import TILE_SIDE, cut_pairs
 
 # The best of many checks is this many decibels ahead by chance.
 SMALLEST_GAIN = 0.05
 STEPS_A_CHECK = 20
+# A run ends when this many checks in a row have together added less than SMALLEST_GAIN.
+PATIENCE = 10
 
 
 @dataclass(frozen=True)
-class Check:
+class TrainingCheck:
     """The mean training loss up to `step`, and the gain in dB on the patches held aside."""
 
     step: int
@@ -35,7 +40,7 @@ class TrainedDenoiser:
 
     content: bytes = field(repr=False)
     gain: float
-    history: tuple[Check, ...]
+    history: tuple[TrainingCheck, ...]
     device: str
 
     @property
@@ -44,8 +49,23 @@ class TrainedDenoiser:
 
     def save(self, path: Path | str, *, overwrite: bool = False) -> None:
         """Write the ONNX file that `denoise` takes as `model`."""
-        with Path(path).open("wb" if overwrite else "xb") as file:
-            file.write(self.content)
+        with written_whole(Path(path), overwrite=overwrite) as draft:
+            draft.write_bytes(self.content)
+
+    def report(self) -> Report:
+        ran = f"Ran {self.history[-1].step} steps on the {self.device}."
+        if not self.is_better:
+            warning = "No gain over the built-in model on patches held aside: keep using that one."
+            return Report(ran, warning=warning)
+        return Report(
+            f"{self.gain:.2f} dB better than the built-in model on patches held aside. {ran}"
+        )
+
+
+def has_levelled_off(history: list[TrainingCheck]) -> bool:
+    """Whether the last PATIENCE checks added nothing to the best gain before them."""
+    gains = [0.0, *(check.gain for check in history)]
+    return len(gains) > PATIENCE and max(gains) < max(gains[:-PATIENCE]) + SMALLEST_GAIN
 
 
 def require_pytorch() -> None:
@@ -61,7 +81,7 @@ def train_denoiser(
     target_is: Literal["noisy", "clean"] = "noisy",
     steps: Annotated[int, Interval(ge=10, le=100_000), Display(step=100)] = 1500,
     seed: Annotated[int, Interval(ge=0), Display(advanced=True)] = 0,
-    keep_going: Callable[[Check], bool] | None = None,
+    keep_going: Callable[[TrainingCheck], bool] | None = None,
 ) -> TrainedDenoiser:
     """Fine-tune the shipped network on your own images.
 
@@ -70,33 +90,39 @@ def train_denoiser(
     image
         Noisy, and at least 128 x 128 pixels.
     target
-        The same scene, pixel for pixel. By default each frame's target is the next frame.
+        The same scene, pixel for pixel. Without one, `image` is a movie that barely moves, and
+        each frame learns from the one beside it.
     target_is
         Whether the target is a second noisy take or a clean image, such as a long exposure.
     steps
-        Batches of eight patches. The best network on the way is kept.
+        The most batches of eight patches. The run stops sooner when the gain does, and keeps the
+        best network on the way.
     seed
         Of the order of the patches.
     keep_going
         Called at each check. False stops the run, which keeps the best network so far.
+
+    Returns
+    -------
+    TrainedDenoiser
+        The best network, and its gain on a quarter of the field that it did not learn from.
     """
     require_pytorch()
-    noisy = as_image(image, stack="T", smallest=2 * TILE_SIDE)
+    noisy = as_image(as_slices(as_image(image, stack="T")), smallest=2 * TILE_SIDE)
     if target is None and target_is == "clean":
         raise InputError("Neighbouring frames are noisy: choose a clean target, or say noisy.")
-    if target is None:
-        pairs = cut_pairs(*neighbouring_frames(noisy))
-    else:
-        pairs = cut_pairs(noisy, as_image(target, "target", stack="T"))
-    from napari_fovea.training.denoiser.fine_tuning import FineTuning, leaving_a_core
+    pairs = cut_pairs(
+        noisy, None if target is None else as_slices(as_image(target, "target", stack="T"))
+    )
+    from napari_fovea.training.tuning.fine_tuning import FineTuning, leaving_a_core
 
     with leaving_a_core():
-        tuning = FineTuning(SHIPPED_MODEL, pairs, target_is == "clean", steps, seed)
+        tuning = FineTuning(SHIPPED_STACK_MODEL, pairs, target_is == "clean", seed)
         history = []
         for start in range(0, steps, STEPS_A_CHECK):
             stop = min(start + STEPS_A_CHECK, steps)
             with stage(start / steps, stop / steps):
-                history.append(Check(stop, *tuning.advance(stop - start)))
-            if keep_going and not keep_going(history[-1]):
+                history.append(TrainingCheck(stop, *tuning.advance(stop - start, start / steps)))
+            if (keep_going and not keep_going(history[-1])) or has_levelled_off(history):
                 break
-    return TrainedDenoiser(tuning.best_file(), tuning.best_gain, tuple(history), tuning.device_name)
+    return TrainedDenoiser(tuning.best_file, tuning.best_gain, tuple(history), tuning.device_name)

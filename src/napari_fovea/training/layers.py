@@ -1,0 +1,41 @@
+"""Tensor operations that several networks and recipes share."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+BLUR_MARGIN = 16
+
+
+def low_precision(planes: Tensor) -> torch.autocast:
+    """A context in which a CUDA GPU convolves in bfloat16. Most CPUs are far slower in it."""
+    return torch.autocast("cuda", torch.bfloat16, enabled=planes.is_cuda, cache_enabled=False)
+
+
+def channels_last(planes: Tensor) -> Tensor:
+    """`planes` in the order in which convolutions run fastest. A model file has no such order."""
+    if torch.onnx.is_in_onnx_export():
+        return planes
+    order = torch.channels_last if planes.dim() == 4 else torch.channels_last_3d
+    return planes.contiguous(memory_format=order)
+
+
+def enlarged(planes: Tensor, factor: int) -> Tensor:
+    larger: Tensor = functional.interpolate(planes, scale_factor=float(factor), mode="bilinear")
+    return larger
+
+
+def frequencies(side: int) -> tuple[Tensor, Tensor]:
+    """Cycles per pixel, down and across, of the real Fourier transform of a square."""
+    return torch.fft.fftfreq(side)[:, None], torch.fft.rfftfreq(side)
+
+
+def blurred(squares: Tensor, sigma: Tensor | float) -> Tensor:
+    """(batch, channel, side, side) `squares` under a Gaussian, whose width may differ for each."""
+    padded = functional.pad(squares, (BLUR_MARGIN,) * 4, mode="reflect")
+    down, across = frequencies(padded.shape[-1])
+    response = torch.exp(-2 * math.pi**2 * sigma**2 * (down**2 + across**2))
+    smooth: Tensor = torch.fft.irfft2(torch.fft.rfft2(padded) * response)
+    return smooth[..., BLUR_MARGIN:-BLUR_MARGIN, BLUR_MARGIN:-BLUR_MARGIN]

@@ -1,0 +1,1 @@
+"""The retinal network, and the run that trains it."""

@@ -1,0 +1,1 @@
+"""Train Denoiser: fine-tuning of the shipped network on the images of a user."""

@@ -1,1 +1,0 @@
-"""Training the vessel networks: for fundus photographs, microscope images and volumes."""
