@@ -6,8 +6,6 @@ from typing import Annotated, Any, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.linalg import polar
-from scipy.spatial.transform import Rotation
 
 from napari_fovea.core.errors import InputError
 from napari_fovea.core.examples import phantom
@@ -72,8 +70,21 @@ class Transform:
     @property
     def in_common_unit(self) -> SpatialMap:
         """The mapping with both worlds in `unit`."""
-        to_own = unit_change(self.fixed, self.space, self.unit).inverse()
-        return between(unit_change(self.moving, self.space, self.unit), self.mapping, to_own)
+        after, before = self.unit_changes
+        return between(after, self.mapping, before)
+
+    @property
+    def unit_changes(self) -> tuple[Affine, Affine]:
+        """From the moving image's own units to `unit`, and from `unit` to the fixed image's own."""
+        moving, fixed = (
+            unit_change(one, self.space, self.unit) for one in (self.moving, self.fixed)
+        )
+        return moving, fixed.inverse()
+
+    @property
+    def centre(self) -> Float64Array:
+        """That of the fixed image, in `unit`."""
+        return self._to_world.map_points((np.array(self.fixed.sizes(self.space)) - 1) / 2)
 
     @property
     def is_linear(self) -> bool:
@@ -87,8 +98,7 @@ class Transform:
     @property
     def shift(self) -> Float64Array:
         """How far the centre of the fixed image goes, in `unit`."""
-        centre = self._to_world.map_points((np.array(self.fixed.sizes(self.space)) - 1) / 2)
-        return affine_part(self.in_common_unit).map_points(centre) - centre
+        return affine_part(self.in_common_unit).map_points(self.centre) - self.centre
 
     @property
     def scale(self) -> float:
@@ -102,11 +112,7 @@ class Transform:
     @property
     def angle(self) -> float:
         """Degrees: in 2D anticlockwise on screen, after any mirror in X; in 3D about its axis."""
-        turn = polar(affine_part(self.in_common_unit).linear)[0]
-        turn[:, -1] *= -1 if self.is_mirrored else 1
-        if len(turn) == 3:
-            return float(np.degrees(Rotation.from_matrix(turn).magnitude()))
-        return float(np.degrees(np.arctan2(turn[1, 0], turn[0, 0])))
+        return float(_angles(affine_part(self.in_common_unit).linear[None])[0])
 
     def map_points(self, points: ArrayLike) -> Float64Array:
         """Where (..., 2 or 3) points of the fixed image lie in the moving one."""
@@ -171,11 +177,43 @@ class Transform:
 
 @dataclass(frozen=True, eq=False)
 class Drift(Sequence[Transform]):
-    """A transform for each time point of a movie, from the steadied movie to that frame."""
+    """A transform for each frame of a movie, from the steadied movie to that frame.
+
+    Serial sections have theirs `along` Z. The raw movie's odd rows lie `line_offset` pixels to the
+    right of its even ones. All frames share their two grids.
+    """
 
     PART_KIND = "transform"
 
     frames: tuple[Transform, ...]
+    along: str = "T"
+    line_offset: float = 0.0
+
+    @classmethod
+    def from_common_unit(cls, mappings: Sequence[SpatialMap], fixed: Grid, moving: Grid) -> "Drift":
+        """See `Transform.from_common_unit`."""
+        first = Transform.from_common_unit(mappings[0], fixed, moving)
+        to_moving, to_fixed = first.unit_changes
+        own = _all_between(to_moving.inverse(), mappings, to_fixed.inverse())
+        return cls(tuple(Transform(mapping, first.fixed, first.moving) for mapping in own))
+
+    @property
+    def in_common_unit(self) -> Sequence[SpatialMap]:
+        after, before = self[0].unit_changes
+        return _all_between(after, [frame.mapping for frame in self], before)
+
+    @property
+    def shifts(self) -> Float64Array:
+        """Each frame's `Transform.shift`."""
+        centre = self[0].centre
+        return (
+            np.array([affine_part(one).map_points(centre) for one in self.in_common_unit]) - centre
+        )
+
+    @property
+    def angles(self) -> Float64Array:
+        """Each frame's `Transform.angle`."""
+        return _angles(np.array([affine_part(one).linear for one in self.in_common_unit]))
 
     @overload
     def __getitem__(self, time: int) -> Transform: ...
@@ -191,11 +229,30 @@ class Drift(Sequence[Transform]):
         return iter(self.frames)
 
     def inverse(self) -> "Drift":
-        return Drift(tuple(frame.inverse() for frame in self))
+        """The way back, which leaves scan lines in line."""
+        return Drift(tuple(frame.inverse() for frame in self), self.along)
 
     def apply(self, movie: ImageLike, **settings: Any) -> Image:
         """Another movie of as many frames, steadied alike. See `apply_transform`."""
         return apply_transform(movie, self, **settings)
+
+
+def _all_between(
+    after: Affine, mappings: Sequence[SpatialMap], before: Affine
+) -> Sequence[SpatialMap]:
+    if (np.array([after.matrix, before.matrix]) == np.eye(after.ndim + 1)).all():
+        return mappings
+    return [between(after, mapping, before) for mapping in mappings]
+
+
+def _angles(linears: Float64Array) -> Float64Array:
+    left, _, right = np.linalg.svd(linears)
+    turns = left @ right
+    turns[..., -1] *= np.sign(np.linalg.det(turns))[:, None]
+    if turns.shape[1] == 2:
+        return np.degrees(np.arctan2(turns[:, 1, 0], turns[:, 0, 0]))
+    sines = np.linalg.norm(turns - turns.swapaxes(1, 2), axis=(1, 2)) / np.sqrt(2)
+    return np.degrees(np.arctan2(sines, np.trace(turns, axis1=1, axis2=2) - 1))
 
 
 @operation
@@ -225,25 +282,32 @@ def apply_transform(
         Round to the input's type, or keep fractions as float32.
     """
     transform = transform.inverse() if inverse else transform
-    frames = transform if isinstance(transform, Drift) else [transform]
-    first, stack = frames[0], "T" if isinstance(transform, Drift) else "Z"
-    source = as_image(image, stack=stack, smallest=1)
+    drift = transform if isinstance(transform, Drift) else Drift((transform,), "Z")
+    first, along = drift[0], drift.along
+    source = as_image(image, stack=along, smallest=1)
     if not isinstance(image, Image):
         source = on_pixels_of(first.moving, source, first.space)
-    if isinstance(transform, Drift) and source.grid.size("T") != len(transform):
+    if isinstance(transform, Drift) and source.grid.size(along) != len(drift):
+        steps, whole = ("time points", "movie") if along == "T" else ("sections", "stack")
         raise InputError(
-            f"The drift has {len(transform)} time points and '{source.name}' has "
-            f"{source.grid.size('T')}: check its axes, or choose a movie of that length."
+            f"The drift has {len(drift)} {steps} and '{source.name}' has "
+            f"{source.grid.size(along)}: check its axes, or choose a {whole} of that length."
         )
     if first.space == "ZYX" and "Z" not in source.axes:
         raise InputError(f"The transform is 3D and '{source.name}' has no Z axis: check its axes.")
-    mappings, dtype = (
-        [frame.in_common_unit for frame in frames],
-        output_dtype(output_type, source.dtype),
-    )
+    mappings, dtype = drift.in_common_unit, output_dtype(output_type, source.dtype)
     if source.details.is_labels:
         interpolation, fill, dtype = "nearest", 0.0, output_dtype("input", source.dtype)
-    plan = resampling_plan(source, first.fixed, mappings, interpolation, fill, dtype)
+    plan = resampling_plan(
+        source,
+        first.fixed,
+        mappings,
+        interpolation,
+        fill,
+        dtype,
+        along=along,
+        line_offset=drift.line_offset,
+    )
     return deliver_resampled(plan)
 
 

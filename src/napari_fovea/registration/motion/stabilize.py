@@ -1,6 +1,5 @@
-"""`stabilize`: a drifting movie made to stand still."""
+"""`stabilize`: a movie made to stand still, or serial sections laid on each other."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -11,22 +10,24 @@ from napari_fovea.core.errors import InputError
 from napari_fovea.core.examples import phantom
 from napari_fovea.core.execution.progress import stage
 from napari_fovea.core.image import Image, ImageLike, as_image
-from napari_fovea.core.image.grid import Grid
-from napari_fovea.core.image.sampling import unit_scale
-from napari_fovea.core.numerics.transforms import Affine, corners, pixel_to_world
-from napari_fovea.core.parameters import Display, operation
+from napari_fovea.core.numerics.transforms import (
+    Deformation,
+    SpatialMap,
+)
+from napari_fovea.core.parameters import Channel, Display, operation
 from napari_fovea.core.report import Report
-from napari_fovea.registration.alignment import prepared
-from napari_fovea.registration.linear.final_refinement import on_whole_pixels
-from napari_fovea.registration.motion.tracking import filled_in, track
-from napari_fovea.registration.similarity.frames import Pyramid
-from napari_fovea.registration.similarity.reading import one_frame, read_frame, shrink_factors
+from napari_fovea.registration.motion.canvas import Canvas, canvas_grid
+from napari_fovea.registration.motion.fitting import RigidModel
+from napari_fovea.registration.motion.movie import follow_movie
+from napari_fovea.registration.motion.scan_lines import line_offset
+from napari_fovea.registration.motion.sections import follow_sections
+from napari_fovea.registration.motion.series import Series
+from napari_fovea.registration.motion.stacking import stack_sections
 from napari_fovea.registration.transform import (
     Drift,
     FillSetting,
     InterpolationSetting,
     OutputSetting,
-    Transform,
     apply_transform,
     require_room_to_apply,
 )
@@ -34,19 +35,17 @@ from napari_fovea.registration.transform import (
 if TYPE_CHECKING:
     import pandas as pd
 
-DriftModel = Literal["translation", "rigid"]
-Canvas = Literal["keep", "crop", "grow"]
+DriftModel = Literal["auto", "translation", "rigid", "deformable"]
 
-WORKING_PIXELS = 1 << 21
 MOST_FRAMES_NAMED = 8
 
 
 @dataclass(frozen=True)
 class Stabilized:
-    """The steadied movie, and a transform a frame, from the first frame to that one.
+    """The steadied movie or stack, and a transform a frame, from the first frame to that one.
 
-    `lost` lists the frames that showed nothing to go by. They lie on the path between their
-    neighbours, and their `scores` are NaN.
+    `lost` lists the frames whose place could not be told. They lie on the path between their
+    neighbours, and their `scores` and `errors` (standard errors, in world units) are NaN.
     """
 
     TABLES = ("drift",)
@@ -55,6 +54,7 @@ class Stabilized:
     transforms: Drift
     scores: tuple[float, ...]
     lost: tuple[int, ...]
+    errors: tuple[float, ...]
 
     @property
     def reliable(self) -> bool:
@@ -63,117 +63,148 @@ class Stabilized:
 
     @property
     def table(self) -> "pd.DataFrame":
-        """A row a frame: how far the specimen has moved since the first, and turned in degrees."""
+        """A row a frame: how far the specimen has moved since the first, and turned in degrees.
+
+        With the deformable model, `bend` is the root mean square of the rest of its move.
+        """
         import pandas as pd  # Slow to import.
 
-        first, frames = self.transforms[0], range(len(self.transforms))
-        shifts = np.array([transform.shift for transform in self.transforms])
+        drift, frames = self.transforms, range(len(self.transforms))
+        columns = {
+            "frame": frames,
+            **dict(zip(drift[0].space.lower(), drift.shifts.T, strict=True)),
+            "unit": drift[0].unit,
+            "angle": drift.angles,
+        }
+        if not all(transform.is_linear for transform in drift):
+            columns["bend"] = list(map(_bend, drift.in_common_unit))
+        located = np.isin(frames, self.lost, invert=True)
         return pd.DataFrame(
-            {
-                "frame": frames,
-                **dict(zip(first.space.lower(), shifts.T, strict=True)),
-                "unit": first.unit,
-                "angle": [transform.angle for transform in self.transforms],
-                "score": self.scores,
-                "located": np.isin(frames, self.lost, invert=True),
-            }
+            columns | {"score": self.scores, "error": self.errors, "located": located}
         )
 
     def report(self) -> Report:
-        first, table = self.transforms[0], self.table
-        distance = (table[list(first.space.lower())] ** 2).sum(axis=1).max() ** 0.5
-        summary = f"The specimen drifted by up to {distance:.3g} {first.unit}"
-        summary += f" and {turn:.2f}°." if (turn := table["angle"].abs().max()) else "."
+        drift, table = self.transforms, self.table
+        is_movie, unit, tables = drift.along == "T", drift[0].unit, {"drift": table}
+        noun = "frames" if is_movie else "sections"
         if not self.reliable:
             refusal = (
-                f"{len(self.lost)} of {len(table)} frames match no other, so the drift is not "
-                "known: check the axes, or choose another channel."
+                f"{len(self.lost)} of {len(table)} {noun} could not be located, so "
+                f"{'the drift' if is_movie else 'their alignment'} is not known: check the axes, "
+                "or choose a channel that shows something steady."
             )
-            return Report(tables={"drift": table}, refusal=refusal)
+            return Report(tables=tables, refusal=refusal)
+        distance = float(np.linalg.norm(drift.shifts, axis=1).max())
+        figures: dict[str, float | str] = {"largest_shift": distance, "lost": len(self.lost)}
+        summary = "The specimen drifted" if is_movie else "The sections were moved"
+        summary += f" by up to {distance:.3g} {unit}"
+        summary += f" and {turn:.2f}°." if (turn := table["angle"].abs().max()) else "."
+        if "bend" in table:
+            summary += f" The tissue bent by {table['bend'].mean():.2g} {unit} on average."
+        if drift.line_offset:
+            summary += f" Odd scan lines lay {drift.line_offset:.2f} pixels to the right."
         named = ", ".join(map(str, self.lost[:MOST_FRAMES_NAMED]))
         named += ", …" * (len(self.lost) > MOST_FRAMES_NAMED)
-        lost = f"Frames with nothing to go by were placed between their neighbours: {named}."
-        return Report(summary, tables={"drift": table}, warning=lost if self.lost else "")
+        lost = f"These {noun} could not be located, so check them (counted from 0): {named}."
+        return Report(summary, figures=figures, tables=tables, warning=lost if self.lost else "")
 
 
 @operation
 def stabilize(
-    movie: ImageLike,
-    model: DriftModel = "translation",
+    movie: ImageLike | list[ImageLike],
+    model: DriftModel = "auto",
     *,
+    along: Literal["T", "Z"] = "T",
     canvas: Canvas = "keep",
-    channel: Annotated[int | None, Interval(ge=0), Display(unset="All")] = None,
+    channel: Annotated[Channel, Display(unset="All")] = None,
+    align_lines: Annotated[bool, Display(label="Align scan lines")] = False,
+    patch_size: Annotated[
+        int | None,
+        Interval(ge=12, le=100_000),
+        Display(advanced=True, only_with=("model", ("deformable",))),
+    ] = None,
     interpolation: InterpolationSetting = "cubic",
     fill: FillSetting = 0.0,
     output_type: OutputSetting = "input",
 ) -> Stabilized:
-    """Hold every frame of a 2D or 3D time series where the first one is.
+    """Hold every frame of a 2D or 3D time series, or every serial section, where the first one is.
 
     Parameters
     ----------
     movie
-        A plain 3D array is taken as time, rows and columns.
+        The first axis of a plain 3D array is taken as `along`. Sections may also be a list of
+        pictures of any sizes.
     model
-        What drifts: the position (translation), or also the angle (rigid).
+        What moves: the position (translation), also the angle (rigid), or each part of the tissue
+        by itself (deformable). Auto is translation for a movie, and rigid for sections.
+    along
+        T steadies a movie. Z aligns serial sections, which may lie at any angle.
     canvas
         Keep the first frame's field of view, crop to what every frame covers, or grow so that
         nothing is cut off.
     channel
-        The channel in which the drift is measured, counted from 0. By default it is the mean of
-        all. Every channel is moved alike.
+        The channel in which the drift is measured. By default it is the mean of all. Every channel
+        is moved alike.
+    align_lines
+        Also put odd and even rows in line, where the microscope scanned in both directions.
+    patch_size
+        The width, in pixels, of the smallest piece of tissue that moves by itself. Auto is a tenth
+        of a movie's field, and a fifth of a section's.
     interpolation
         How values between pixels are found. Nearest makes no new values.
     fill
         The value of pixels that a frame does not cover.
     output_type
         Round to the movie's type, or keep fractions as float32.
+
+    Returns
+    -------
+    Stabilized
+        The `image`, its `transforms`, a `table` of the drift, and the frames that were `lost`.
     """
-    movie = as_image(movie, "movie", stack="T")
-    if (count := movie.grid.size("T")) < 2:
-        raise InputError(
-            f"'{movie.name}' has no time axis: name its axes, as in TYX, or choose a movie."
-        )
-    require_room_to_apply(movie, movie.grid, output_type)
-    space, unit, scale = movie.grid.space, movie.grid.length_unit, unit_scale(movie)
-    factors = shrink_factors(movie.grid, space, unit, WORKING_PIXELS)
-
-    def read(time: int) -> Pyramid:
-        return prepared(read_frame(one_frame(movie, time, channel), space, unit, scale, factors))
-
+    image = _series_image(movie, along)
+    require_room_to_apply(image, image.grid, output_type)
+    has_choice = channel is not None and image.grid.size("C") > 1
+    measured = image.select({"C": image.channel_index(channel)}) if has_choice else image
+    series = Series(measured, along)
+    rigid: RigidModel = "rigid"
+    if model == "translation" or (model == "auto" and along == "T"):
+        rigid = "translation"
+    follow = follow_movie if along == "T" else follow_sections
     with stage(0, 0.85):
-        located = track(read, count, model)
-    first = read(0).frame
-    poses = filled_in(located, first.centre)
-    poses = [on_whole_pixels(pose @ poses[0].inverse(), first, first) for pose in poses]
-    grid = _canvas(movie.grid, poses, canvas)
-    drift = Drift(tuple(Transform.from_common_unit(pose, grid, movie.grid) for pose in poses))
+        offset = line_offset(series) if align_lines else 0.0
+        poses, maps = follow(series, rigid, model == "deformable", patch_size)
+    grid = canvas_grid(image.grid, maps, canvas)
+    drift = replace(Drift.from_common_unit(maps, grid, image.grid), along=along, line_offset=offset)
     with stage(0.85, 1):
-        image = apply_transform(movie, drift, False, interpolation, fill, output_type)
-    scores = tuple(one.score if one else np.nan for one in located)
-    lost = tuple(time for time, one in enumerate(located) if not one)
-    return Stabilized(image, drift, scores, lost)
+        result = apply_transform(image, drift, False, interpolation, fill, output_type)
+    scores, errors = np.where(poses.is_located, [poses.scores, poses.errors], np.nan).tolist()
+    lost = np.flatnonzero(~poses.is_located).tolist()
+    return Stabilized(result, drift, tuple(scores), tuple(lost), tuple(errors))
 
 
-def _canvas(grid: Grid, poses: Sequence[Affine], canvas: Canvas) -> Grid:
-    """The first frame's pixels, over the field of view that `canvas` asks for."""
-    if canvas == "keep":
-        return grid
-    space = grid.space
-    to_world, own = pixel_to_world(grid, space, grid.length_unit), corners(grid.sizes(space))
-    seen = np.array([((pose @ to_world).inverse() @ to_world).map_points(own) for pose in poses])
-    if canvas == "grow":
-        first, last = np.rint([seen.min(axis=(0, 1)), seen.max(axis=(0, 1))])
-    else:
-        first = np.rint(np.where(own == 0, seen, -np.inf).max(axis=(0, 1)))
-        last = np.rint(np.where(own > 0, seen, np.inf).min(axis=(0, 1)))
-    if (last < first).any():
-        raise InputError("No part of the scene stays in every frame: keep or grow the canvas.")
-    frame = grid.reordered("ZYX" if "Z" in grid.axes else space)
-    start, shape = np.zeros(len(frame.axes)), list(frame.shape)
-    start[-len(space) :], shape[-len(space) :] = first, (last - first + 1).astype(int).tolist()
-    return replace(
-        frame, shape=tuple(shape), affine=frame.affine @ Affine.translation(start).matrix
-    )
+def _series_image(movie: ImageLike | list[ImageLike], along: str) -> Image:
+    if isinstance(movie, list | tuple) and along == "Z":
+        movie = stack_sections(movie)
+    image = as_image(movie, "movie" if along == "T" else "stack", stack=along)  # type: ignore[arg-type]
+    if along == "T" and image.grid.size("T") < 2:
+        raise InputError(
+            f"'{image.name}' has no time axis: name its axes, as in TYX, or choose a movie. "
+            "For serial sections, align along Z."
+        )
+    if along == "Z" and image.grid.size("Z") < 2:
+        raise InputError(
+            f"'{image.name}' has no Z axis: name its axes, as in ZYX, or choose several sections."
+        )
+    if along == "Z" and image.grid.size("T") > 1:
+        raise InputError(f"'{image.name}' has several time points: align the sections of one.")
+    return image
+
+
+def _bend(mapping: SpatialMap) -> float:
+    if not isinstance(mapping, Deformation):
+        return 0.0
+    return float(np.sqrt((mapping.field**2).sum(axis=0).mean()))
 
 
 def example() -> dict[str, Any]:

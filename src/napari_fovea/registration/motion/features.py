@@ -1,0 +1,135 @@
+"""What of a frame is compared: its detail, without shading, stripes or the pull of bright spots."""
+
+import numpy as np
+
+from napari_fovea.core.execution.parallel import kernel, over_rows
+from napari_fovea.core.image.arrays import Float32Array
+from napari_fovea.core.numerics.filters import gaussian, masked_gaussian
+from napari_fovea.registration.motion.series import Level
+
+# The two Gaussians of the band-pass, in pixels of the level.
+BAND = 1.0, 2.5
+# Keeps the square root's slope finite in the dark.
+DARK = np.float32(0.01)
+TRIMMED, SHORTEST_TRIMMED = 2, 24
+# Rows are stripes where their left and right halves correlate above this.
+STRIPED = 0.6
+MEDIAN_STEPS = 4
+# In robust deviations of the frame.
+SATURATION = 2.5
+SPREAD_SAMPLE = 256
+
+
+def band_passed(
+    frames: Float32Array, level: Level, band: tuple[float, float] = BAND
+) -> Float32Array:
+    """The detail of the square root of (frames, *space), in which shot noise is even."""
+    known = ~np.isnan(frames)
+    shares = np.minimum(level.spacing / level.to_world.steps, 1)
+    smooth = masked_gaussian(frames, known, [0, *(band[0] * shares)], least=0.5)
+    roots = np.maximum(smooth, 0)
+    roots += DARK
+    np.sqrt(roots, out=roots)
+    wide = [0] * (frames.ndim - 2) + list(np.sqrt(band[1] ** 2 - band[0] ** 2) * shares[-2:])
+    roots -= masked_gaussian(roots, known if known.all() else ~np.isnan(roots), wide)
+    # The blurs have mixed the outermost pixels with their own mirror image.
+    for axis in (-2, -1):
+        edges = np.moveaxis(roots, axis, 0)
+        trimmed = TRIMMED if len(edges) >= SHORTEST_TRIMMED else 1
+        edges[:trimmed] = edges[-trimmed:] = np.nan
+    return roots
+
+
+def destripe(detail: Float32Array) -> None:
+    """Take from each row and column its median, in frames where they run as stripes."""
+    planes = detail.reshape(-1, *detail.shape[-2:])
+    over_rows(_destripe_planes, len(planes), planes[0].size, planes)
+
+
+def levelled(detail: Float32Array) -> Float32Array:
+    """`detail` saturated at a few times its usual size, so that area outvotes brightness.
+
+    Missing pixels become zero.
+    """
+    flat = detail.reshape(len(detail), -1)
+    out = np.empty_like(flat)
+    sample = np.abs(flat[:, :: flat.shape[1] // SPREAD_SAMPLE | 1])
+    sample.sort(axis=1)
+    counts, frames = (sample == sample).sum(axis=1), np.arange(len(flat))
+    # A frame free of noise may be flat in most places.
+    usual = np.fmax(sample[frames, counts // 2] / 0.6745, 0.02 * sample[frames, counts - 1])
+    over_rows(_level_rows, *flat.shape, flat, np.fmax(SATURATION * usual, 1e-5), out)
+    return out.reshape(detail.shape)
+
+
+def local_mean(values: Float32Array, sigma: float) -> Float32Array:
+    """Within each plane of one frame."""
+    return gaussian(values, [0] * (values.ndim - 2) + [sigma, sigma])
+
+
+@kernel
+def _level_rows(
+    flat: Float32Array, limits: Float32Array, out: Float32Array, start: int, stop: int
+) -> None:
+    for frame in range(start, stop):
+        square = limits[frame] * limits[frame]
+        for place in range(flat.shape[1]):
+            value = flat[frame, place]
+            value = value if abs(value) < np.inf else np.float32(0)
+            out[frame, place] = value / np.sqrt(value * value + square)
+
+
+@kernel
+def _destripe_planes(planes: Float32Array, start: int, stop: int) -> None:
+    for place in range(start, stop):
+        plane = planes[place]
+        if _has_stripes(plane, True):
+            _subtract_medians(plane)
+        if _has_stripes(plane, False):
+            _subtract_medians(plane.T)
+
+
+@kernel
+def _has_stripes(plane: Float32Array, along_rows: bool) -> bool:
+    """Whether the sums of rows, or of columns, agree between the two halves of their length."""
+    height, width = plane.shape
+    sums, middle = np.zeros((2, height if along_rows else width), np.float32), width // 2
+    for row in range(height):
+        if along_rows:
+            for half in range(2):
+                total, first = np.float32(0), np.uintp(half * middle)
+                for column in range(np.uintp(middle)):
+                    value = plane[row, first + column]
+                    total += value if value == value else np.float32(0)
+                sums[half, row] = total
+        else:
+            half = 2 * row // height
+            for column in range(width):
+                value = plane[row, column]
+                sums[half, column] += value if value == value else np.float32(0)
+    shared = own = 0.0
+    for line in range(sums.shape[1]):
+        shared += 2 * sums[0, line] * sums[1, line]
+        own += sums[0, line] ** 2 + sums[1, line] ** 2
+    return shared > STRIPED * own
+
+
+@kernel
+def _subtract_medians(lines: Float32Array) -> None:
+    """By Weiszfeld's steps from each line's mean."""
+    for line in range(lines.shape[0]):
+        middle, slack = np.float32(0), np.float32(1e6)
+        for _ in range(MEDIAN_STEPS + 1):
+            total = weights = spread = count = np.float32(0)
+            for place in range(lines.shape[1]):
+                gap = lines[line, place] - middle
+                if gap == gap:
+                    weight = np.float32(1) / (abs(gap) + slack)
+                    total += weight * gap
+                    weights += weight
+                    spread += abs(gap)
+                    count += np.float32(1)
+            middle += total / weights
+            slack = np.float32(0.2) * spread / count + np.float32(1e-9)
+        for place in range(lines.shape[1]):
+            lines[line, place] -= middle
