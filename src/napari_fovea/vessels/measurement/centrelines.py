@@ -17,7 +17,6 @@ from napari_fovea.vessels.measurement.graph import cleaned, degrees, mean_step
 from napari_fovea.vessels.measurement.holes import without_pinholes
 from napari_fovea.vessels.measurement.skeleton import Path, skeleton_paths
 from napari_fovea.vessels.measurement.smoothing import distances_along, resampled, smoothed
-from napari_fovea.vessels.measurement.thinning import Places, thin
 from napari_fovea.vessels.measurement.walls import Walls, unit_vectors
 
 Ending = Literal["junction", "tip", "border", "ring"]
@@ -72,7 +71,7 @@ def trace_vessels(
     mask = np.ascontiguousarray(mask & region)
     walls = Walls(without_pinholes(mask), region, np.full(mask.ndim, spacing, float))
     with stage(0, 0.5):
-        paths = skeleton_paths(thin(walls.mask, walls.spacing), walls.spacing)
+        paths = skeleton_paths(walls.mask, walls.spacing)
     with stage(0.5, 0.75):
         paths = cleaned(paths, walls, shortest)
         for point in deleted:
@@ -88,13 +87,13 @@ def _centrelines(paths: list[Path], degree: Counter[int], walls: Walls) -> list[
     checkpoint()
     shapes = [_Shape.of(path, degree, walls.spacing) for path in paths]
     # From the skeleton's own pixels, since a smoothed line can stray out of a thin vessel.
-    points = np.concatenate([path.points for path in paths])
-    tangents = unit_vectors(np.concatenate([shape.tangents() for shape in shapes]))
+    points = np.concatenate([shape.probes for shape in shapes])
+    tangents = unit_vectors(np.concatenate([shape.tangents for shape in shapes]))
     # A ray that enters a side branch would run its whole length.
-    limits = points.shape[1] * np.concatenate([path.radii for path in paths]) + 1.5
+    limits = points.shape[1] * np.concatenate([shape.radii for shape in shapes]) + 1.5
     sections = walls.sections(points, tangents, limits)
     measured = sections.diameters, sections.is_cut
-    bounds = np.cumsum([0, *(len(path.points) for path in paths)]).tolist()
+    bounds = np.cumsum([0, *(len(shape.radii) for shape in shapes)]).tolist()
     lines = []
     for path, shape, (first, stop) in zip(paths, shapes, pairwise(bounds), strict=True):
         widths, is_cut = (values[first:stop] for values in measured)
@@ -110,10 +109,12 @@ def _centrelines(paths: list[Path], degree: Counter[int], walls: Walls) -> list[
 
 @dataclass(frozen=True)
 class _Shape:
-    """A path's smooth `curve`, and for each of the path's points, the curve's nearest step."""
+    """A path's smooth `curve`, and the path's own points at which its width is taken."""
 
     curve: Float64Array
-    nearest: Places
+    probes: Float64Array
+    radii: Float64Array
+    tangents: Float64Array
     is_clear_of_ends: Mask
 
     @classmethod
@@ -131,16 +132,15 @@ class _Shape:
         count = max(3, round((length - first - last) / step) + 1)
         sigmas = np.maximum(SMOOTHING * np.maximum(spacing, step), radius) / step
         even = resampled(points, along, first, length - last, count)
+        curve = smoothed(even, sigmas, degree[path.start] == 2)
         # Outside the junctions and round caps at either end.
         first, last = (max(path.radii[end], radius) + 1 for end in (0, -1))
-        return cls(
-            smoothed(even, sigmas, degree[path.start] == 2),
-            (along * ((count - 2) / length) + 0.5).astype(np.intp),
-            (along > first) & (along < length - last),
-        )
-
-    def tangents(self) -> Float64Array:
-        return np.asarray((self.curve[1:] - self.curve[:-1])[self.nearest])
+        probed = slice(None, None, max(1, int(radius / step / 2)))
+        along = along[probed]
+        nearest = (along * ((count - 2) / length) + 0.5).astype(np.intp)
+        is_clear = (along > first) & (along < length - last)
+        tangents = curve[nearest + 1] - curve[nearest]
+        return cls(curve, points[probed], path.radii[probed], tangents, is_clear)
 
 
 def junctions(lines: list[Centreline]) -> list[Junction]:
@@ -167,22 +167,28 @@ def _reversed(line: Centreline) -> Centreline:
 
 def _with_last_tips_placed(lines: list[Centreline], walls: Walls) -> list[Centreline]:
     """Carry each tip on to the centre of its round cap, or to the border that cuts it."""
-    ends = np.array([line.points[-1] for line in lines])
-    behind = [line.points[-min(len(line.points), round(line.diameter) + 3)] for line in lines]
-    headings, diameters = unit_vectors(ends - behind), np.array([line.diameter for line in lines])
-    reach, is_cut = walls.distances(ends, headings, 2 * diameters + 4 * walls.spacing.max())
-    tips = ends + headings * np.maximum(reach - diameters / 2 * ~is_cut, 0)[:, None]
-    return [
-        Centreline(
-            np.concatenate([line.points, tip[None]]),
-            line.diameter,
-            line.nodes,
-            (line.endings[0], "border" if cut else "tip"),
-        )
-        if line.endings[1] == "tip"
-        else line
-        for line, tip, cut in zip(lines, tips, is_cut, strict=True)
+    free = {row: line for row, line in enumerate(lines) if line.endings[1] == "tip"}
+    if not free:
+        return lines
+    ends = np.array([line.points[-1] for line in free.values()])
+    diameters = np.array([line.diameter for line in free.values()])
+    behind = [
+        line.points[-min(len(line.points), round(line.diameter) + 3)] for line in free.values()
     ]
+    headings, limits = unit_vectors(ends - behind), 3 * diameters + 2 * walls.spacing.max()
+    reach, is_cut = walls.distances(ends, headings, limits)
+    # In a rough vessel the last stretch can point at the wall.
+    turned = walls.along_vessel(ends, walls.along_vessel(ends, headings, limits), limits)
+    further, is_cut_there = walls.distances(ends, turned, limits)
+    is_better = (further > reach + diameters / 2) | (is_cut_there & ~is_cut)
+    for chosen, other in ((headings, turned), (reach, further), (is_cut, is_cut_there)):
+        chosen[is_better] = other[is_better]
+    tips = ends + headings * np.maximum(reach - diameters / 2 * ~is_cut, 0)[:, None]
+    for (row, line), tip, cut in zip(free.items(), tips, is_cut, strict=True):
+        endings: tuple[Ending, ...] = line.endings[0], "border" if cut else "tip"
+        points = np.concatenate([line.points, tip[None]])
+        free[row] = Centreline(points, line.diameter, line.nodes, endings)
+    return [free.get(row, line) for row, line in enumerate(lines)]
 
 
 def _is_crossing(arms: Float64Array) -> bool:

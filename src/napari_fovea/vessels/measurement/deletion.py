@@ -4,7 +4,8 @@ import numpy as np
 
 from napari_fovea.core.image.arrays import Mask
 from napari_fovea.core.numerics.transforms import Float64Array
-from napari_fovea.vessels.measurement.graph import RAGGEDNESS, join_through
+from napari_fovea.vessels.measurement.graph import join_through
+from napari_fovea.vessels.measurement.rough_walls import RAGGEDNESS
 from napari_fovea.vessels.measurement.skeleton import Path
 
 # A segment's pixels lie within this many of its radii, which allows for a flat or rough vessel.

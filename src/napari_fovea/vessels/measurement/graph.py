@@ -1,25 +1,23 @@
-"""The graph of a skeleton, without the spurs, loops and clusters that rough walls add to it."""
+"""The graph of a skeleton, without the spurs and junction clusters of thinning."""
 
 from collections import Counter, defaultdict
 from dataclasses import replace
-from heapq import heappop, heappush
 from math import dist
 
 import numpy as np
 
 from napari_fovea.core.execution.progress import checkpoint
 from napari_fovea.core.numerics.transforms import Float64Array
+from napari_fovea.vessels.measurement.rough_walls import RAGGEDNESS
 from napari_fovea.vessels.measurement.skeleton import Path
 from napari_fovea.vessels.measurement.smoothing import distances_along
 from napari_fovea.vessels.measurement.walls import Walls, unit_vectors
 
-# What ragged walls and staircases add to a short path, in pixels.
-RAGGEDNESS = 2.2
-# A loop shorter than this many radii of its widest vessel runs round a flaw, and not round tissue.
-SMALLEST_LOOP = 8.0
 # A branch is at least this many times as long as it is wide. A bump in a wall is not.
 LEAST_ELONGATION = 1.5
 PROBES = 8
+# A spur carries its vessel on if it bends from it by less than 30 degrees.
+STRAIGHT_ON = np.cos(np.radians(30))
 
 
 def polyline_length(points: Float64Array) -> float:
@@ -28,23 +26,16 @@ def polyline_length(points: Float64Array) -> float:
 
 def degrees(paths: list[Path]) -> Counter[int]:
     """How many ends meet at each node: 1 at a tip, 2 on a ring, and more at a junction."""
-    return Counter(node for path in paths for node in (path.start, path.end))
+    return Counter([path.start for path in paths] + [path.end for path in paths])
 
 
 def cleaned(paths: list[Path], walls: Walls, shortest: float = 0.0) -> list[Path]:
     """A skeleton's `paths` as vessels. A branch with a free end is at least `shortest` long."""
-    paths = join_through(_without_false_loops(paths, float(walls.spacing.max())))
     tubes: set[Path] = set()
     while len(kept := join_through(_without_spurs(paths, walls, shortest, tubes))) < len(paths):
         checkpoint()
         paths = kept
-    paths = join_through(_merge_junctions(kept))
-    degree = degrees(paths)
-    lone = [path for path in paths if max(degree[path.start], degree[path.end]) <= 2]
-    specks = {
-        path for path in lone if path.length < max(path.largest_radius + RAGGEDNESS, shortest)
-    }
-    return [path for path in paths if path not in specks]
+    return _without_specks(join_through(_merge_junctions(kept)), shortest)
 
 
 def join_through(paths: list[Path]) -> list[Path]:
@@ -66,46 +57,6 @@ def join_through(paths: list[Path]) -> list[Path]:
     return list(kept)
 
 
-def _without_false_loops(paths: list[Path], coarseness: float) -> list[Path]:
-    """Open each loop that is too small for its vessels, at its thinnest path."""
-    degree = degrees(paths)
-    inner = [path for path in paths if min(degree[path.start], degree[path.end]) > 1]
-    # A hole in one thick slice is as high as the slice.
-    slack = 4 * (coarseness - 1)
-    longest = SMALLEST_LOOP * max((path.largest_radius for path in inner), default=0) + slack
-    arms: dict[int, list[Path]] = defaultdict(list)
-    dropped = set()
-    for path in sorted((path for path in inner if path.length < longest), key=_by_thickness):
-        if _closes_small_loop(path, arms, longest, slack):
-            dropped.add(path)
-        else:
-            arms[path.start].append(path)
-            arms[path.end].append(path)
-    return [path for path in paths if path not in dropped]
-
-
-def _by_thickness(path: Path) -> tuple[float, float]:
-    return -min(path.radii.tolist()), path.length
-
-
-def _closes_small_loop(
-    path: Path, arms: dict[int, list[Path]], longest: float, slack: float
-) -> bool:
-    """By Dijkstra's search for the shortest other way between its ends."""
-    queue, reached = [(path.length, path.largest_radius, path.start)], set()
-    while queue:
-        length, radius, node = heappop(queue)
-        if node == path.end:
-            return length < SMALLEST_LOOP * radius + slack
-        if node not in reached:
-            reached.add(node)
-            for arm in arms[node]:
-                if length + arm.length < longest:
-                    far = arm.start + arm.end - node
-                    heappush(queue, (length + arm.length, max(radius, arm.largest_radius), far))
-    return False
-
-
 def _without_spurs(
     paths: list[Path], walls: Walls, shortest: float, tubes: set[Path]
 ) -> list[Path]:
@@ -113,12 +64,13 @@ def _without_spurs(
     degree = degrees(paths)
     spurs, doubtful = defaultdict(list), []
     for path in paths:
-        tip, root = sorted((path.start, path.end), key=degree.__getitem__)
+        tip, root = (path.start, path.end) if degree[path.start] == 1 else (path.end, path.start)
         if degree[tip] == 1 and degree[root] > 2 and path not in tubes:
             outward = path.leaving(root)
             # It must stick out by the radius of its vessel, and by a few of its own steps.
             least = 2 * outward.radii[0] + RAGGEDNESS * mean_step(path)
-            if path.length + outward.radii[-1] < least or path.length < shortest:
+            reach = np.sqrt(np.square(outward.points - outward.points[0]).sum(axis=1).max())
+            if reach + outward.radii[-1] < least or path.length < shortest:
                 spurs[root].append(path)
             else:
                 doubtful.append((path, outward))
@@ -128,12 +80,27 @@ def _without_spurs(
             tubes.add(path)
         else:
             spurs[outward.start].append(path)
-    dropped: set[Path] = set()
+    dropped = {path for found in spurs.values() for path in found}
     for root, found in spurs.items():
-        found.sort(key=lambda path: path.length)
-        # A stub of spurs alone keeps its longest two, as one short vessel.
-        dropped.update(found[:-2] if len(found) == degree[root] else found)
+        if len(found) == degree[root]:  # A stub keeps its longest two, as one short vessel.
+            dropped.difference_update(sorted(found, key=lambda path: path.length)[-2:])
+    for path in [path for path in paths if path not in dropped]:
+        for root in {path.start, path.end}:
+            if len(found := spurs.get(root, [])) == degree[root] - 1 > 1:
+                dropped.difference_update(_continuation(path.leaving(root), found))
     return [path for path in paths if path not in dropped]
+
+
+def _continuation(vessel: Path, spurs: list[Path]) -> list[Path]:
+    """The spur that carries `vessel` on from its start. None if it forks evenly, to two corners."""
+    root = vessel.points[0]
+    behind = vessel.points[min(len(vessel.points) - 1, round(4 * vessel.radii[0]))]
+    tips = np.array([spur.leaving(vessel.start).points[-1] for spur in spurs]) - root
+    advances, chords = tips @ unit_vectors(root - behind), np.linalg.norm(tips, axis=1)
+    second, best = (advances + 2 * chords).argsort()[-2:]
+    unevenness = np.abs([advances[best] - advances[second], chords[best] - chords[second]]).max()
+    is_fork = unevenness < RAGGEDNESS and advances[best] < STRAIGHT_ON * chords[best]
+    return [] if is_fork else [spurs[best]]
 
 
 def mean_step(path: Path) -> float:
@@ -153,8 +120,8 @@ def _are_tubes(paths: list[Path], walls: Walls) -> list[bool]:
     probes = np.rint(first + np.linspace(0, 1, PROBES) * (last - first)).astype(int)
     ahead, behind = np.minimum(probes + span, last), np.maximum(probes - span, first)
     tangents = unit_vectors(points[ahead] - points[behind])
-    lengths = np.array([path.length for path in paths])
-    caps, _ = walls.distances(points[last[:, 0]], tangents[:, -1], lengths)
+    limits = np.array([2 * path.radii[-1] for path in paths])
+    caps, _ = walls.distances(points[last[:, 0]], tangents[:, -1], limits)
     widest = ((along[last] - along[probes] + caps[:, None]) / LEAST_ELONGATION).ravel()
     sections = walls.sections(points[probes.ravel()], np.concatenate(tangents), widest)
     return list((sections.widths < widest).reshape(-1, PROBES).any(axis=1))
@@ -187,3 +154,17 @@ def _merge_junctions(paths: list[Path]) -> list[Path]:
         points[0], points[-1] = place[start], place[end]
         merged.append(replace(path, start=start, end=end, points=points))
     return merged
+
+
+def _without_specks(paths: list[Path], shortest: float) -> list[Path]:
+    """Drop lone paths that cannot be told from a spot, or from a crumb of the usual vessel."""
+    if not paths:
+        return []
+    degree, usual = degrees(paths), np.median(np.concatenate([path.radii for path in paths]))
+
+    def is_speck(path: Path) -> bool:
+        radius = path.largest_radius
+        least = max(radius + RAGGEDNESS, 2 * usual * (radius < usual / 2), shortest)
+        return max(degree[path.start], degree[path.end]) <= 2 and path.length < least
+
+    return [path for path in paths if not is_speck(path)]

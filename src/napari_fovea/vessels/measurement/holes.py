@@ -4,6 +4,7 @@ import numpy as np
 
 from napari_fovea.core.execution.parallel import kernel
 from napari_fovea.core.image.arrays import Mask
+from napari_fovea.vessels.measurement.rough_walls import root_of
 from napari_fovea.vessels.measurement.thinning import Places
 
 LARGEST_PINHOLE = 4
@@ -40,7 +41,7 @@ def _connect(first: Places, stop: Places, bounds: Places, height: int) -> Places
             own, other = bounds[row], bounds[earlier]
             while own < bounds[row + 1] and other < bounds[earlier + 1]:
                 if first[own] < stop[other] and first[other] < stop[own]:
-                    one, two = _root(roots, own), _root(roots, other)
+                    one, two = root_of(roots, own), root_of(roots, other)
                     roots[max(one, two)] = min(one, two)
                 if stop[own] < stop[other]:
                     own += 1
@@ -49,11 +50,3 @@ def _connect(first: Places, stop: Places, bounds: Places, height: int) -> Places
     for run in range(len(roots)):
         roots[run] = roots[roots[run]]
     return roots
-
-
-@kernel
-def _root(roots: Places, run: int) -> int:
-    while roots[run] != run:
-        roots[run] = roots[roots[run]]
-        run = roots[run]
-    return run

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from importlib.metadata import version
 from itertools import product
 from math import prod
@@ -156,7 +156,7 @@ def measure_vessels(
         flags = flag, unsized and UNSIZED.format(" and ".join(unsized))
         summary["flag"] = "; ".join(filter(None, flags))
         pixel_size = " × ".join(f"{step:.6g}" for step in to_world.steps)
-        settings = pixel_size, shortest_branch, len(points), version("napari-fovea")
+        settings = pixel_size, shortest_branch, len(points), _version()
         summary.update(zip(SETTINGS, settings, strict=True))
         return measures
 
@@ -185,6 +185,11 @@ def measure_vessels(
         np.reshape(places, (-1, len(space))),
         [measures.foveal_outline for measures in measured],
     )
+
+
+@cache
+def _version() -> str:
+    return version("napari-fovea")
 
 
 def _by_frame(points: ArrayLike | None, grid: Grid) -> dict[tuple[int, ...], list[Float64Array]]:
@@ -268,7 +273,9 @@ def _mean_intensities(
 def _table(rows: list[Row], columns_if_empty: list[str]) -> pd.DataFrame:
     table = pd.DataFrame(rows) if rows else pd.DataFrame(columns=columns_if_empty, dtype=float)
     whole = table.columns.intersection([*COUNTS, "start_junction", "end_junction"])
-    return table.astype(dict.fromkeys(whole, "Int64"))
+    for name in whole:
+        table[name] = table[name].astype("Int64")
+    return table
 
 
 def example() -> dict[str, Any]:

@@ -5,15 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from napari_fovea.core.execution.parallel import kernel
-from napari_fovea.core.image.arrays import Float32Array, Mask
+from napari_fovea.core.image.arrays import Mask
 from napari_fovea.core.numerics.transforms import Float64Array
+from napari_fovea.vessels.measurement.rough_walls import vessel_radii, without_rough_walls
 from napari_fovea.vessels.measurement.smoothing import distances_along
-from napari_fovea.vessels.measurement.thinning import Places, neighbourhood
+from napari_fovea.vessels.measurement.thinning import Places, neighbourhood, thin
 
 
 @dataclass(frozen=True, eq=False)
 class Path:
-    """Skeleton `points` from node `start` to node `end`, and their distances from the wall."""
+    """Skeleton `points` from node `start` to node `end`, and the vessel's radius at each."""
 
     start: int
     end: int
@@ -40,19 +41,22 @@ class Path:
         )
 
 
-def skeleton_paths(skeleton: Float32Array, spacing: Float64Array) -> list[Path]:
-    """The paths of what `thin` gave. Their points are pixel indices times `spacing`."""
+def skeleton_paths(mask: Mask, spacing: Float64Array) -> list[Path]:
+    """The paths of the thinned `mask`. Their points are pixel indices times `spacing`."""
+    skeleton = thin(mask, spacing)
     padded = np.pad(skeleton > 0, 1)
     places = np.flatnonzero(padded)
     indices = np.transpose(np.unravel_index(places, padded.shape)) - 1
     offsets, lengths, _ = neighbourhood(padded.shape, spacing)
     # Short steps first, so that those which cut a corner are the ones left over.
     links = _links(padded.ravel(), places, offsets[np.argsort(lengths, kind="stable")])
-    members, bounds = _chains(links)
+    points, depths = np.ascontiguousarray(indices * spacing), skeleton[*indices.T].astype(float)
+    radii = vessel_radii(mask, indices, depths, spacing)
+    members, bounds = _chains(without_rough_walls(links, points, depths, radii, spacing))
     if not len(members):
         return []
-    points, radii = (indices * spacing)[members], skeleton[*indices.T][members].astype(float)
-    along = distances_along(np.ascontiguousarray(points))
+    points, radii = points[members], radii[members]
+    along = distances_along(points)
     firsts, lasts = bounds[:-1], bounds[1:] - 1
     facts = members[firsts], members[lasts], firsts, lasts + 1, along[lasts] - along[firsts]
     columns = (column.tolist() for column in (*facts, np.maximum.reduceat(radii, firsts)))

@@ -15,7 +15,10 @@ from napari_fovea.core.image.arrays import Float32Array, Mask
 from napari_fovea.core.numerics.transforms import Float64Array
 
 Places = NDArray[np.intp]
+States = NDArray[np.uint8]
 
+# A pixel that was needed is not tried again until a neighbour has gone.
+SOLID, NEEDED = 1, 3
 LEVELS_PER_PIXEL = 2
 PIXELS_AT_ONCE = 1 << 20
 # A line that deepens faster than this leads from the wall to the middle, and is no vessel.
@@ -43,7 +46,7 @@ def thin(mask: Mask, spacing: ArrayLike = 1.0) -> Float32Array:
 
     `spacing` is a pixel's size along each axis, of which the least is 1.
     """
-    padded = np.ascontiguousarray(np.pad(mask, 1))
+    padded = np.ascontiguousarray(np.pad(mask != 0, 1))
     places, depth = np.flatnonzero(padded), np.zeros(padded.size, np.float32)
     offsets, lengths, bits = neighbourhood(padded.shape, np.asarray(spacing, float))
     depth[places] = np.inf
@@ -54,7 +57,7 @@ def thin(mask: Mask, spacing: ArrayLike = 1.0) -> Float32Array:
             part = sweep[start : start + PIXELS_AT_ONCE].copy()
             _spread_depth(depth, part, offsets[passed], lengths[passed])
 
-    strides = _strides(padded.shape)
+    state, strides = padded.view(np.uint8).ravel(), _strides(padded.shape)
     sides = np.stack([strides, -strides], axis=1).ravel()
     levels = (depth[places] * LEVELS_PER_PIXEL).astype(np.uint16)
     order, left = np.argsort(levels, kind="stable"), places[:0]
@@ -66,7 +69,7 @@ def thin(mask: Mask, spacing: ArrayLike = 1.0) -> Float32Array:
             while len(left) < count:
                 checkpoint()
                 count = len(left)
-                left = _peel(depth, left, sides, only_where_thick, offsets, lengths, bits)
+                left = _peel(state, depth, left, sides, only_where_thick, offsets, lengths, bits)
     return depth.reshape(padded.shape)[(slice(1, -1),) * mask.ndim]
 
 
@@ -107,6 +110,7 @@ def _spread_depth(
 
 @kernel
 def _peel(
+    state: States,
     depth: Float32Array,
     layer: Places,
     sides: Places,
@@ -121,27 +125,32 @@ def _peel(
         count = 0
         for at in range(left):
             place = layer[at]
-            exposed[count] = place
-            is_backed = (depth[np.uintp(place - side)] != 0) | (not only_where_thick)
-            count += (depth[np.uintp(place + side)] == 0) & is_backed
-        _remove_simple(depth, exposed[:count], offsets, lengths, bits)
-        count = 0
-        for at in range(left):
-            layer[count] = layer[at]
-            count += depth[np.uintp(layer[at])] != 0
-        left = count
-    return layer[:left]
+            if state[np.uintp(place)] == SOLID:
+                exposed[count] = place
+                is_backed = (state[np.uintp(place - side)] != 0) | (not only_where_thick)
+                count += (state[np.uintp(place + side)] == 0) & is_backed
+        _remove_simple(state, depth, exposed[:count], offsets, lengths, bits)
+    count = 0
+    for at in range(left):
+        layer[count] = layer[at]
+        count += state[np.uintp(layer[at])] != 0
+    return layer[:count]
 
 
 @kernel
 def _remove_simple(
-    depth: Float32Array, places: Places, offsets: Places, lengths: Float64Array, bits: Places
+    state: States,
+    depth: Float32Array,
+    places: Places,
+    offsets: Places,
+    lengths: Float64Array,
+    bits: Places,
 ) -> None:
     """Clear each of `places` that is no vessel's tip, and whose loss opens or parts nothing."""
     for place in places:
-        solid = 0
+        state[place], solid = NEEDED, 0
         for neighbour in range(len(offsets)):
-            solid |= bits[neighbour] * (depth[np.uintp(place + offsets[neighbour])] > 0)
+            solid |= bits[neighbour] * (state[np.uintp(place + offsets[neighbour])] & SOLID)
         if solid & (solid - 1) == 0:
             rise = 0.0
             for neighbour in range(len(offsets)):
@@ -154,7 +163,9 @@ def _remove_simple(
         open_faces = FACES & ~solid
         reached = _flood(open_faces & -open_faces, FACES_AND_EDGES & ~solid, False)
         if reached & FACES == open_faces:
-            depth[place] = 0
+            state[place], depth[place] = 0, 0
+            for neighbour in range(len(offsets)):
+                state[np.uintp(place + offsets[neighbour])] &= SOLID
 
 
 @kernel

@@ -11,10 +11,10 @@ from napari_fovea.core.numerics.transforms import Float64Array
 from napari_fovea.vessels.measurement.distances import distances_to
 
 # A large frame's distances are taken on a lattice of about this many of its pixels.
-DISTANCE_SAMPLES = 250_000
+DISTANCE_SAMPLES = 100_000
 # Lacunarity's boxes glide in steps of a cell, of which the longest side has this many.
-CELLS = 64
-BOX_CELLS = (1, 2, 4, 8, 16)
+CELLS = 32
+BOX_CELLS = (1, 2, 4, 8)
 # A break in the capillary ring is closed if it is narrower than this share of the zone.
 WIDEST_BREAK = 0.3
 # A piece of the mask under this share of its largest piece does not bound the foveal zone.
@@ -37,7 +37,7 @@ def tissue_distances(
 
 
 def lacunarity(mask: Mask, region: Mask, spacing: Float64Array) -> float | None:
-    """The variance of the vessels' share of a gliding box over its squared mean, over five sizes.
+    """The variance of the vessels' share of a gliding box over its squared mean, over four sizes.
 
     A box counts if at least half of it lies in the `region`, against the fullest box.
     """

@@ -10,6 +10,8 @@ from napari_fovea.core.numerics.transforms import Float64Array
 
 STEP = 0.5
 RAYS_IN_3D = 12
+# The tangent of the angle between a fan's middle and its rays.
+FAN = 0.35
 # About what a ray costs, in the values that `over_rows` counts.
 RAY_COST = 64
 
@@ -33,12 +35,6 @@ class Sections:
         """Each section's longest chord."""
         half = len(self.reach) // 2
         return np.asarray((self.reach[:half] + self.reach[half:]).max(axis=0))
-
-    @property
-    def centres(self) -> Float64Array:
-        """The way from each point to the middle of its section."""
-        rays, _, axes = self.headings.shape
-        return np.asarray(np.einsum("rp,rpa->pa", self.reach, self.headings) * (axes - 1) / rays)
 
 
 @dataclass(frozen=True)
@@ -75,6 +71,16 @@ class Walls:
         starts, all_limits = np.tile(points, (count, 1)), np.tile(limits, count)
         reach, is_cut = self.distances(starts, headings.reshape(-1, axes), all_limits)
         return Sections(headings, reach.reshape(count, -1), is_cut.reshape(count, -1).any(axis=0))
+
+    def along_vessel(
+        self, points: Float64Array, headings: Float64Array, limits: Float64Array
+    ) -> Float64Array:
+        """`headings` turned to where the vessel goes on, which is where a fan of rays gets far."""
+        fan = unit_vectors(headings + FAN * _across(headings))
+        starts, all_limits = np.tile(points, (len(fan), 1)), np.tile(limits, len(fan))
+        reach, is_cut = self.distances(starts, np.concatenate(fan), all_limits)
+        weights = np.where(is_cut, all_limits, reach).reshape(len(fan), -1, 1) ** 2 + 1e-9
+        return unit_vectors((fan * weights).sum(axis=0))
 
 
 def unit_vectors(vectors: Float64Array) -> Float64Array:
