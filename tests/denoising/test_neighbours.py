@@ -7,6 +7,7 @@ from dataclasses import replace
 import dask.array as da
 import numpy as np
 import pytest
+import tifffile
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage as ndi
@@ -69,6 +70,14 @@ def test_memory_does_not_grow_with_the_length():
     assert len(pickle.dumps(series)) < 200
 
 
+def test_frames_in_the_order_that_dask_takes_them_are_seldom_read_twice():
+    blank = Frame(*[np.zeros((1, 2, 2), np.float32)] * 2, np.zeros((2, 2), bool))
+    series, reads = Series("T", 1200), []
+    for at in sorted(range(1200), key=str, reverse=True):
+        series.around("tile", at, lambda place: reads.append(place) or blank)
+    assert len(reads) < 1.2 * 1200
+
+
 class Counted:
     """An array that counts the reads of each part."""
 
@@ -116,9 +125,13 @@ def test_only_frames_along_the_chosen_axis_affect_each_other(rng, axes, asked, u
     assert before.neighbours == before.report().figures["neighbours"] == used
 
 
-def test_neighbours_that_are_not_there(rng):
+def test_neighbours_that_are_not_there(rng, tmp_path):
     movie = rng.normal(size=(3, 24, 24))
     assert fovea.denoise(movie, neighbours="time").neighbours == "time"
+    tifffile.imwrite(tmp_path / "unnamed.tif", movie, photometric="minisblack")
+    assert (
+        fovea.denoise(fovea.read(tmp_path / "unnamed.tif"), neighbours="time").image.axes == "TYX"
+    )
     assert fovea.denoise(movie[0], neighbours="time").neighbours == "none"
     with pytest.raises(fovea.InputError, match="no neighbours in depth"):
         denoised(movie, neighbours="depth")

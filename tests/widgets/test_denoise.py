@@ -76,8 +76,12 @@ def test_the_panel_says_which_neighbours_it_used_and_when_not_to_trust_it(
     viewer, open_panel, press_run, rng
 ):
     movie = rng.poisson(SCENE[:64, :64] / 500, (4, 64, 64))
-    panel = open_panel("Denoise", viewer.add_image(movie, axis_labels=("t", "y", "x")))
+    panel = open_panel("Denoise", viewer.add_image(movie))
     (together,) = press_run(panel)
+    assert "neighbours in depth" in panel.message.text()
+    panel.settings["neighbours"].value = "time"
+    assert panel.geometry_table.item(0, 1).text() == "TYX"
+    np.testing.assert_array_equal(press_run(panel)[0].data, together.data)
     assert "neighbours in time" in panel.message.text()
     assert "too weak" in panel.message.text()
     panel.settings["neighbours"].value = "none"

@@ -32,16 +32,18 @@ class ChannelNoise:
 
     def split(self, samples: Float32Array) -> Float32Array:
         """(samples, ...) values as (planes, ...)."""
-        planes: Float32Array = np.einsum("ps,s...->p...", self.mixing, samples)
-        return planes
+        return _mixed(self.mixing, samples)
 
     def join(self, planes: Float32Array) -> Float32Array:
-        samples: Float32Array = np.einsum("ps,p...->s...", self.mixing, planes)
-        return samples
+        return _mixed(self.mixing.T, planes)
 
     def in_image_units(self) -> NoiseModel:
         """The noise as users know it. For colour, that of the brightness plane."""
         return self.planes[0].restored(self.scale)
+
+
+def _mixed(rows: Float32Array, values: Float32Array) -> Float32Array:
+    return values if rows.size == 1 else np.asarray(np.einsum("ps,s...->p...", rows, values))
 
 
 def estimate_all(image: Image, sigma: float | None, along: str) -> list[ChannelNoise]:

@@ -13,6 +13,7 @@ from napari_fovea.core.execution.executors import deliver, require_room
 from napari_fovea.core.execution.progress import stage
 from napari_fovea.core.image import Image, ImageLike, as_image
 from napari_fovea.core.image.arrays import Float32Array
+from napari_fovea.core.image.calibration import Calibration
 from napari_fovea.core.image.pixels import OutputType, output_dtype
 from napari_fovea.core.parameters import Display, operation
 from napari_fovea.core.report import Report, channel_name
@@ -26,7 +27,7 @@ from napari_fovea.denoising.slices import as_slices, slice_axes
 Neighbours = Literal["auto", "time", "depth", "none"]
 
 TILING = driver.Tiling("YX", side=(896, 896), halo=(96, 96), align=STRIDE, working_bytes=500)
-STACK_TILING = replace(TILING, halo=(128, 128), working_bytes=1200)
+STACK_TILING = replace(TILING, working_bytes=1500)
 AXES: dict[Neighbours, str] = {"time": "T", "depth": "Z"}
 # Pure noise has a contrast of about 2.
 WEAK_CONTRAST = 4.0
@@ -125,6 +126,9 @@ def denoise(
         The image, its edges, and the noise that was found.
     """
     source = as_image(image, stack=AXES.get(neighbours, "Z"), smallest=1)
+    is_open = source.details.guessed_axes == "Z" and "T" not in source.axes
+    if neighbours == "time" and is_open:
+        source = Calibration(axes=source.axes.replace("Z", "T")).apply(source)
     slices, own = as_image(as_slices(source)), slice_axes(source.grid)
     used = _chosen(neighbours, slices)
     network = load_denoiser(model, stack=used != "none")

@@ -13,6 +13,8 @@ from napari_fovea.denoising.network import GROUPS
 REACH = GROUPS[-1][1]
 # What the series that are under way may hold between them. One is kept whatever its size.
 MOST_BYTES = 1 << 31
+# dask takes frames in the order of their numbers' spelling (90, 9, 89): a run for each length.
+MOST_PLACES = 4
 # Multiples of 2⁻²⁴ below this add up exactly in float64, so the order of frames cannot matter.
 LARGEST_VALUE = 2.0**24
 
@@ -95,7 +97,7 @@ class Series:
 
     def __init__(self, axis: str, length: int) -> None:
         self.axis, self._length = axis, length
-        self._running: dict[Hashable, RunningMeans] = {}
+        self._running: dict[tuple[Hashable, int], RunningMeans] = {}
         self._room = min(MOST_BYTES, free_memory() // 4)
         self._lock = Lock()
 
@@ -107,11 +109,15 @@ class Series:
     ) -> tuple[Frame, GroupMeans]:
         """Frame `at` of `tile`, and its neighbours."""
         with self._lock:
+            places = [place for known, place in self._running if known == tile]
+            start = min(places, key=lambda place: abs(place - at), default=at)
+            if abs(start - at) > REACH:
+                start = places[0] if len(places) >= MOST_PLACES else at
             # Taken out while it moves, so that a cancelled move leaves no wrong sums behind.
-            running = self._running.pop(tile, None) or RunningMeans(self._length)
+            running = self._running.pop((tile, start), None) or RunningMeans(self._length)
             found = running.move_to(at, read)
             while self._running and running.nbytes * (len(self._running) + 1) > self._room:
                 del self._running[next(iter(self._running))]
             if at < self._length - 1:
-                self._running[tile] = running
+                self._running[tile, at] = running
             return found

@@ -36,6 +36,14 @@ def takes_neighbours(network: Network) -> bool:
     return network.metadata[FORMAT_KEY] == str(STACK_FORMAT)
 
 
+def to_stride(planes: Float32Array) -> Float32Array:
+    """`planes`, mirrored at their far edges until both sides are multiples of `STRIDE`."""
+    extra = [(0, -side % STRIDE) for side in planes.shape[-2:]]
+    return (
+        np.pad(planes, [(0, 0)] * (planes.ndim - 2) + extra, "reflect") if np.any(extra) else planes
+    )
+
+
 def predict(
     network: Network,
     plane: Float32Array,
@@ -48,19 +56,14 @@ def predict(
     `neighbours` has the mean of each of `GROUPS`, and the number of frames in each.
     """
     rows, columns = plane.shape
-
-    def padded(planes: Float32Array) -> Float32Array:
-        widths = (0, 0), (0, 0), (0, -rows % STRIDE), (0, -columns % STRIDE)
-        return np.pad(planes.reshape(1, -1, rows, columns), widths, "reflect")
-
     inputs = {
-        "image": padded(plane),
-        "noise_level": padded(level),
+        "image": to_stride(plane)[None, None],
+        "noise_level": to_stride(level)[None, None],
         "correlation": np.array(correlation, np.float32).reshape(1, -1, 1, 1),
     }
     if takes_neighbours(network):
         means, counts = neighbours or (np.array([plane] * len(GROUPS)), np.zeros(len(GROUPS), "f"))
-        inputs |= {"neighbours": padded(means), "counts": counts.reshape(1, -1, 1, 1)}
+        inputs |= {"neighbours": to_stride(means)[None], "counts": counts.reshape(1, -1, 1, 1)}
     noise, logits = (
         out[0, 0, :rows, :columns] for out in network(inputs, ["noise", "edge_logits"])
     )

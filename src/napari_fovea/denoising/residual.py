@@ -7,7 +7,7 @@ from napari_fovea.core.execution.parallel import kernel, over_rows
 from napari_fovea.core.image.arrays import Float32Array, Mask
 from napari_fovea.core.numerics.filters import gaussian, masked_gaussian
 from napari_fovea.core.numerics.resize import binned, resize
-from napari_fovea.denoising.network import STRIDE
+from napari_fovea.denoising.network import STRIDE, to_stride
 
 # A hot pixel stands this many deviations above its neighbours...
 HOT_HEIGHT = 12.0
@@ -19,7 +19,7 @@ CONSTANT_SIDE = 2 * STRIDE - 1
 BRIGHTNESS_BLUR = 12.0
 # The neighbours' pattern is blurred by the first, and its strength is held over the second.
 PATTERN_BLUR = 1.0
-PATTERN_REACH = 6.0
+PATTERN_REACH = 4.5
 # In units of one frame's noise at that blur: a pattern with less power than this is not held.
 PATTERN_CLEARANCE = 0.5
 TINY = 1e-24
@@ -51,7 +51,7 @@ def without_local_mean(noise: Float32Array, counted: Mask) -> Float32Array:
 def _block_blur(plane: Float32Array, sigma: float) -> Float32Array:
     """A wide blur that is the same in any tile, since its grid is the network's coarsest."""
     rows, columns = plane.shape
-    padded = np.pad(plane, ((0, -rows % STRIDE), (0, -columns % STRIDE)), "symmetric")
+    padded = to_stride(plane)
     return resize(gaussian(binned(padded, BLOCK), sigma / STRIDE), padded.shape)[:rows, :columns]
 
 
@@ -69,7 +69,7 @@ def without_pattern(
         return gaussian(values, PATTERN_BLUR) - _block_blur(values, BRIGHTNESS_BLUR)
 
     def local(values: Float32Array) -> Float32Array:
-        return gaussian(values, PATTERN_REACH)
+        return _block_blur(values, PATTERN_REACH)
 
     pattern, own = detail(others), detail(plane - noise)
     power = local(pattern * pattern) + TINY

@@ -7,11 +7,12 @@ import napari
 
 from napari_fovea.core.execution.progress import staged_map
 from napari_fovea.core.report import Report
-from napari_fovea.denoising.denoise import Denoised, denoise, removed_by
+from napari_fovea.denoising.denoise import AXES, Denoised, Neighbours, denoise, removed_by
 from napari_fovea.widgets.base.job import Work
 from napari_fovea.widgets.base.panel import Panel
 from napari_fovea.widgets.base.preview import DryRun, Preview, Previewed
 from napari_fovea.widgets.controls.pickers import LayersPicker
+from napari_fovea.widgets.layers.geometry import Guess
 from napari_fovea.widgets.layers.new_layer import NewLayer
 from napari_fovea.widgets.layers.results import (
     Outcome,
@@ -37,6 +38,12 @@ class DenoisePanel(Panel):
             "Add the edge map", "A layer of each pixel's chance of lying on an edge.", advanced=True
         )
         self.preview = Preview(self, self.dry_runs)
+        self.settings["neighbours"].changed.connect(self._name_the_stack)
+
+    def _name_the_stack(self, neighbours: Neighbours) -> None:
+        """Whoever asks for neighbours in time takes an unnamed axis for time."""
+        self.images.guess = Guess(AXES.get(neighbours, "Z"))
+        self.images.changed.emit()
 
     def dry_runs(self) -> list[DryRun]:
         settings = self.settings.values()
