@@ -12,6 +12,7 @@ from scipy import ndimage as ndi
 from skimage import color, data, exposure, transform
 
 import napari_fovea as fovea
+from napari_fovea.samples import TILE_STEP
 
 Picture = NDArray[np.float64]
 
@@ -71,6 +72,16 @@ def drifting_movie(rng: np.random.Generator, frames: int = 16) -> NDArray[np.uin
     return as_bytes(rng.poisson(40 * views * bleaching[:, None, None] + 0.5))
 
 
+def tiles(rng: np.random.Generator, side: int = 192) -> NDArray[np.uint8]:
+    """Three rows of three, darker towards their corners, and up to 6 pixels from the stage's."""
+    tissue = data.immunohistochemistry().astype(float)
+    down, across = np.mgrid[-1 : 1 : side * 1j, -1 : 1 : side * 1j]
+    light = 1 - 0.17 * ((down - 0.15) ** 2 + (across + 0.1) ** 2)
+    places = 8 + TILE_STEP * np.indices((3, 3)).reshape(2, -1).T + rng.uniform(-6, 6, (9, 2))
+    views = [ndi.shift(tissue, (*-place, 0))[:side, :side] for place in places]
+    return as_bytes(np.array(views) * light[..., None])
+
+
 def turned(
     picture: Picture, degrees: float, scale: float, centre: tuple[int, int], side: int
 ) -> Picture:
@@ -97,6 +108,7 @@ def pictures(rng: np.random.Generator) -> Iterator[tuple[str, NDArray[np.generic
     for take in ("first", "second"):
         yield f"{take}_take.png", as_bytes(rng.poisson(14 * fluorescence() + 0.3))
     yield "drifting_movie.tif", drifting_movie(rng)
+    yield "tiles.tif", tiles(np.random.default_rng(0))
 
 
 def main(folder: Path) -> None:

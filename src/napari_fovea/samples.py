@@ -9,6 +9,7 @@ from napari_fovea.core.image.metadata import Metadata
 from napari_fovea.io.read import read
 
 FOLDER = Path(str(files("napari_fovea_data").joinpath("napari.yaml"))).with_name("sample_data")
+TILE_STEP = 152
 
 
 def _sample(
@@ -71,3 +72,16 @@ def two_noisy_takes() -> list[Image]:
 
 def drifting_movie() -> list[Image]:
     return [_sample("drifting_movie.tif", "drifting movie (simulated)", "TYX", 0.5, "um")]
+
+
+def tiles() -> list[Image]:
+    """Three rows of three, each at the stage's position, which is a few pixels off."""
+    stack = _sample("tiles.tif", "tile", "ZYXS", 0.5, "um")
+    placed = []
+    for number in range(stack.grid.size("Z")):
+        tile = stack.select({"Z": number})
+        affine = tile.affine
+        affine[:2, -1] = [0.5 * TILE_STEP * cell for cell in divmod(number, 3)]
+        grid = replace(tile.grid, affine=affine)
+        placed.append(tile.changed(grid=grid, name=f"tile {number + 1} (simulated)"))
+    return placed

@@ -14,7 +14,9 @@ from napari_fovea.core.execution.progress import staged_map
 from napari_fovea.core.image import Image
 from napari_fovea.io import formats
 from napari_fovea.io.formats import PathLike
-from napari_fovea.io.read import read_tiles
+from napari_fovea.io.lazy import loading_up_to
+from napari_fovea.io.read import LARGEST_LOADED, read_tiles
+from napari_fovea.io.series import choose
 from napari_fovea.io.slices import Name
 
 CONFIGURATION = "TileConfiguration.txt"
@@ -26,7 +28,7 @@ NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d{1,2})?", re.IGNORECASE)
 
 
 def open_tiles(path: PathLike) -> list[Image]:
-    """The tiles at `path`, for `stitch`. No pixels are loaded.
+    """The tiles at `path`, for `stitch`. Large sets are read only as they are used.
 
     Parameters
     ----------
@@ -57,12 +59,14 @@ def open_tiles(path: PathLike) -> list[Image]:
         names = numbered
     if len(names) == 1:
         return read_tiles(names[0].path)
-    return staged_map(_opened, [name.path for name in names])
+    return staged_map(lambda name: _opened(name.path, None, len(names)), names)
 
 
-def _opened(path: Path, series: int | None = None) -> Image:
+def _opened(path: Path, series: int | None, count: int) -> Image:
+    """One of `count` tiles, which are loaded if all together are small."""
     name = formats.split_name(path)[0] + (f" {series}" if series else "")
-    return formats.load(path, series).changed(name=name)
+    with loading_up_to(LARGEST_LOADED // count), formats.opened(path) as found:
+        return found[choose(path, found, series)].load().changed(name=name)
 
 
 def _configured(path: Path, all_of_them: bool) -> list[Image]:
@@ -82,7 +86,7 @@ def _configured(path: Path, all_of_them: bool) -> list[Image]:
             f"{len(missing)} of the tiles in '{path.name}' are missing, such as '{missing[0]}': "
             "put them beside it, or choose its folder to stitch those that are there."
         )
-    tiles = staged_map(lambda entry: _opened(*entry[:2]), found)
+    tiles = staged_map(lambda entry: _opened(*entry[:2], len(found)), found)
     return [_placed(tile, entry[2]) for tile, entry in zip(tiles, found, strict=True)]
 
 
@@ -95,7 +99,9 @@ def _entries(path: Path) -> list[tuple[str, int | None, list[float]]]:
         raise InputError(f"'{path.name}' cannot be opened: {error.strerror}.") from None
     entries: dict[tuple[str, int | None], list[float]] = {}
     for number, line in enumerate(map(str.strip, lines), 1):
-        is_title = not entries and not re.search(r"[;(,\t]\s*[-+]?\d", line)
+        is_title = not entries and not re.search(
+            r"\(.*\d.*\)|\.\w{3,4}\b.*\d", line.partition("=")[0]
+        )
         if line.startswith("#") or not line.strip(";, \t") or is_title:
             continue
         entry = ENTRY.fullmatch(line)

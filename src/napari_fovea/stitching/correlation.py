@@ -10,23 +10,23 @@ from scipy import fft
 from scipy import ndimage as ndi
 
 from napari_fovea.core.image.arrays import Float32Array
-from napari_fovea.core.numerics.filters import gaussian, masked_gaussian
+from napari_fovea.core.numerics.filters import masked_gaussian
 from napari_fovea.core.numerics.resize import binned
 from napari_fovea.core.numerics.transforms import Float64Array
 
 Integers = NDArray[np.int64]
 
-FINE_SIGMA, COARSE_SIGMA = 1.0, 2.0
-# The filters see past an array's edge, so this many pixels there are left out.
-RIM = 2
 # Band-passed pixels that count as one independent sample.
 PIXELS_A_SAMPLE = 12
 THINNEST_OVERLAP = 3
 # In standard deviations of Fisher's z under no match.
 SIGNIFICANT = 4.5
 # A second peak with this share of the best one's score makes a match ambiguous.
-RIVAL = 0.7
+RIVAL, WIDEST_PEAK = 0.7, 12
 PATCH = 12
+LIMIT = 5
+# With fewer agreeing patches than this, a peak is less exact than its sharpness says.
+ENOUGH_PATCHES = 20
 
 
 @dataclass(frozen=True)
@@ -46,17 +46,30 @@ class Peak:
     centre: Float64Array
 
 
-def band_pass(values: Float32Array) -> Float32Array:
-    """The detail within each plane, free of shading, without a `RIM`. NaN stays NaN."""
-    known, flat = np.isfinite(values), (0.0,) * (values.ndim - 2)
-    fine_sigma, coarse_sigma = ((*flat, sigma, sigma) for sigma in (FINE_SIGMA, COARSE_SIGMA))
-    if known.all():
-        fine = gaussian(values - values.flat[0], fine_sigma)  # A constant gives exact zeros.
-        fine -= gaussian(fine, coarse_sigma)
-    else:
-        fine = masked_gaussian(values - values.flat[known.argmax()], known, fine_sigma)
-        fine = np.where(known, fine - masked_gaussian(fine, known, coarse_sigma), np.nan)
-    return fine[..., RIM:-RIM, RIM:-RIM]
+@dataclass(frozen=True)
+class BandPass:
+    """A difference of Gaussians within each plane, which leaves detail and drops shading.
+
+    It sees past an array's edge, so a `rim` of pixels there is left out. NaN stays NaN.
+    Detail is `limited` to a few times its usual size, or one strong edge would drown the rest, and
+    let the tiles slide along it.
+    """
+
+    fine: float
+    coarse: float
+    rim: int
+    limited: bool = True
+
+    def __call__(self, values: Float32Array) -> Float32Array:
+        known, flat = np.isfinite(values), (0.0,) * (values.ndim - 2)
+        values = values - values.flat[known.argmax()]  # A constant gives exact zeros.
+        detail = masked_gaussian(values, known, (*flat, self.fine, self.fine))
+        detail -= masked_gaussian(detail, known, (*flat, self.coarse, self.coarse))
+        usual = np.abs(detail[..., ::3, ::3][known[..., ::3, ::3]])
+        if self.limited and usual.size and (limit := LIMIT * np.median(usual)) > 0:
+            detail = np.tanh(detail / limit) * limit
+        detail[~known] = np.nan
+        return detail[..., self.rim : -self.rim, self.rim : -self.rim]
 
 
 def best_peak(
@@ -84,6 +97,7 @@ def best_peak(
     height = float(correlation[*top])
     variance = PIXELS_A_SAMPLE * (1 - height**2) / (count[*top] * height**2 * curvature)
     patches, centre = _agreement(first, second, whole)
+    variance *= ENOUGH_PATCHES / np.clip(patches, 1, ENOUGH_PATCHES)
     peak = Peak(whole + fraction, variance, height, float(energy[*top]), patches, centre)
     return peak, float(energy[nearest])
 
@@ -137,8 +151,11 @@ def _climbed(correlation: Float64Array, top: Integers) -> Integers:
 
 
 def _has_rival(score: Float64Array) -> bool:
+    """Another peak, or a ridge: along a straight edge, every shift fits."""
     plane = score.reshape(-1, *score.shape[-2:]).max(axis=0)
-    return bool(ndi.label(plane > RIVAL * plane.max(), np.ones((3, 3)))[1] > 1)
+    near_best = plane > RIVAL * plane.max()
+    width = np.ptp(np.nonzero(near_best), axis=1).max()
+    return bool(width > WIDEST_PEAK or ndi.label(near_best, np.ones((3, 3)))[1] > 1)
 
 
 def _summit(

@@ -42,7 +42,7 @@ def _sampled(
     box[1] = box[0] + size // cell * cell
     values = np.array(
         [
-            footprint.pixels(partial(reader.read, tile, frame), box, "linear")
+            footprint.pixels(partial(reader.read, tile, frame), box, "nearest")
             for tile, footprint in zip(pair, both, strict=True)
         ]
     )

@@ -15,12 +15,16 @@ from napari_fovea.core.image.pixels import read
 from napari_fovea.core.image.sampling import spread, value_range
 from napari_fovea.core.numerics.resize import binned
 from napari_fovea.core.numerics.transforms import Float64Array
-from napari_fovea.stitching.correlation import RIM, Integers, Peak, band_pass, best_peak
+from napari_fovea.stitching.correlation import THINNEST_OVERLAP, BandPass, Integers, Peak, best_peak
 
 # Tiles are binned to about this (Z, Y, X) for the search, and then to a third of it, which finds
 # what is dim and smooth.
 SEARCHED_SHAPE = np.array([32, 400, 400])
 COARSER = 3
+USUAL, SHARP = BandPass(1.0, 2.0, 4), BandPass(0.6, 0.8, 3)
+THIN = BandPass(1.0, 1.5, 2, limited=False)
+# Past this correlation there is little noise, so finer detail may place a pair more exactly.
+CLEAN = 0.9
 # The most of an overlap that is read at full size, by the number of dimensions.
 REFINED_SHAPE = {2: np.array([4096, 4096]), 3: np.array([24, 512, 512])}
 SLAB_PIXELS = 1 << 22
@@ -83,23 +87,34 @@ class PairMatcher:
 
     def match(self, pair: Integers, expected: Float64Array, reach: Float64Array) -> Match:
         """Search within `reach` of the `expected` offset, binned first and then at full size."""
-        bins, coarser = self._bins, self._bins.copy()
-        coarser[-2:] *= COARSER
-        peak, energy = self._search(pair, expected, reach, bins)
-        if peak:
-            energy = peak.energy
+        bins, full = self._bins, np.ones_like(self._bins)
+        peak, energy = self._search(pair, expected, reach, bins, USUAL)
+        if peak is None:
+            # A narrow overlap has no rim to spare, a dim one needs larger bins, and a sparse
+            # one needs the full weight of its few objects.
+            overlap = (self._shapes[pair[0]] - np.abs(expected))[-2:] / bins[-2:]
+            if overlap.min() > COARSER * (2 * THIN.rim + 2 * THINNEST_OVERLAP):
+                bins = bins * [*full[:-2], COARSER, COARSER]
+            peak, _ = self._search(pair, expected, reach, bins, THIN)
+            if peak is None:
+                return Match(None, energy)
+            peak = self._refined(pair, peak, bins, self._bins, USUAL)
         else:
-            bins = coarser
-            peak, _ = self._search(pair, expected, reach, bins)
-        for finer in (self._bins, np.ones_like(bins)):
-            if peak and (finer < bins).any():
-                centre = peak.centre if (finer == 1).all() else None
-                fine, _ = self._search(pair, peak.shift, bins + 1.0, finer, centre)
-                # Where the finest detail is noise, the binned copy is the more exact.
-                if fine and fine.variance[-2:].sum() < peak.variance[-2:].sum():
-                    peak = replace(peak, shift=fine.shift, variance=fine.variance)
-                bins = finer
-        return Match(peak, energy)
+            energy = peak.energy
+        band_pass = SHARP if peak.correlation > CLEAN else USUAL
+        return Match(self._refined(pair, peak, self._bins, full, band_pass), energy)
+
+    def _refined(
+        self, pair: Integers, peak: Peak, bins: Integers, finer: Integers, band_pass: BandPass
+    ) -> Peak:
+        """Where the finer detail is mostly noise, `peak` is the more exact, and stays."""
+        if band_pass is USUAL and (finer == bins).all():
+            return peak
+        centre = peak.centre if (finer == 1).all() else None
+        fine, _ = self._search(pair, peak.shift, bins + 1.0, finer, band_pass, centre)
+        if fine and fine.variance[-2:].sum() < peak.variance[-2:].sum():
+            return replace(peak, shift=fine.shift, variance=fine.variance)
+        return peak
 
     def _search(
         self,
@@ -107,13 +122,14 @@ class PairMatcher:
         expected: Float64Array,
         reach: Float64Array,
         bins: Integers,
+        band_pass: BandPass,
         centre: Float64Array | None = None,
     ) -> tuple[Peak | None, float]:
         """With a `centre`, only a part of bounded size around it is compared."""
         reach = np.maximum(reach, 2 * bins)
         first_shape, second_shape = self._shapes[pair]
         rim = np.zeros_like(bins)
-        rim[-2:] = RIM * bins[-2:]
+        rim[-2:] = band_pass.rim * bins[-2:]
         start = np.maximum(expected - reach, 0)
         stop = np.minimum(expected + second_shape + reach, first_shape)
         if centre is not None:

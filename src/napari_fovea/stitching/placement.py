@@ -10,7 +10,7 @@ from napari_fovea.core.execution.progress import stage, staged_map
 from napari_fovea.core.image.arrays import Mask
 from napari_fovea.core.image.sampling import spread
 from napari_fovea.core.numerics.transforms import Affine, Float64Array
-from napari_fovea.stitching.correlation import Integers
+from napari_fovea.stitching.correlation import ENOUGH_PATCHES, Integers
 from napari_fovea.stitching.graph import components, fit_differences
 from napari_fovea.stitching.layout import TileLayout
 from napari_fovea.stitching.pairs import Match, PairMatcher, overlapping
@@ -165,6 +165,8 @@ def _stage_model(
         weights = 1 / np.maximum(np.linalg.norm(left, axis=1), 0.5)
     if len(pairs) >= 4 * len(tile):
         error = np.maximum(1.5 * np.median(np.abs(left), axis=0), 1)
+    else:  # So few pairs cannot tell the stage's errors from its steps.
+        error = np.maximum(error, np.minimum(np.abs(misses).max(axis=0), 3 * error))
     return layout.origins + (layout.origins - layout.origins.mean(0)) / tile @ change, error
 
 
@@ -179,9 +181,11 @@ def _solved(
     first, second = pairs.T
     by_stage = stage_origins[second] - stage_origins[first]
     offsets, variances = by_stage.copy(), np.ones_like(by_stage)
+    patches = np.zeros(len(pairs))
     for place in np.flatnonzero(used):
         if peak := matches[place].peak:
             offsets[place], variances[place] = peak.shift, peak.variance + LEAST_ERROR**2
+            patches[place] = min(max(peak.patches, 1), ENOUGH_PATCHES)
 
     def solve(weights: Float64Array) -> Float64Array:
         # Every pair is also drawn weakly to the stage's step, which places the blank tiles.
@@ -195,11 +199,11 @@ def _solved(
         apart = origins[second] - origins[first] - offsets
         return np.asarray(np.linalg.norm(apart / np.sqrt(1 + variances), axis=1))
 
-    # Each match has one vote. Starting from the stage lets that settle a tie.
+    # A match has a vote for each patch that agrees. Starting from the stage settles a tie.
     origins = stage_origins
     for scale in np.geomspace(max(2 * stage_error.max(), TOLERANCE), 1, 8):
-        votes = used / (1 + (misses(origins) / scale) ** 2)
-        origins = solve(100 * votes[:, None] / np.maximum(variances, 1))
+        votes = patches / (1 + (misses(origins) / scale) ** 2)
+        origins = solve(10 * votes[:, None] / np.maximum(variances, 1))
     holds = used & (misses(origins) < TOLERANCE)
     # Where the lens makes pairs disagree, none is as exact as its own peak says.
     disagreement = np.median(misses(origins)[holds]) ** 2 if holds.any() else 0

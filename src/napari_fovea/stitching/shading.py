@@ -142,7 +142,8 @@ class _Cells:
             steps = means[:, -1] - means[:, :-1] @ factors
             spread = max(1.5 * np.median(np.abs(steps[totals > 1e-200])), 1e-3)
             within = both - means[self.pair]
-            normal = (within.T * weights) @ within + (means.T / (1 / totals + spread**2)) @ means
+            between = 1 / (1 / totals + spread**2 + steps**2)
+            normal = (within.T * weights) @ within + (means.T * between) @ means
             factors = np.linalg.solve(
                 normal[:-1, :-1] + np.diag(TERM_SPREADS[:terms] ** -2), normal[:-1, -1]
             )

@@ -28,7 +28,11 @@ def as_tiles(given: ImageLike | Sequence[ImageLike], along: str | None = None) -
                     f"'{first.name}' and '{tile.name}' differ in their number of {what}: "
                     "leave out the image that is not a tile."
                 )
-    return _channels_joined(tiles)
+    if groups := channel_groups(tiles):
+        from napari_fovea.core.image.channels import stack_channels  # dask is slow to import.
+
+        return [stack_channels([tiles[place] for place in group]) for group in groups]
+    return tiles
 
 
 def _kind(tile: Image) -> dict[str, int]:
@@ -59,30 +63,22 @@ def _unstacked(stack: Image, along: str | None) -> list[Image]:
     ]
 
 
-def _channels_joined(tiles: list[Image]) -> list[Image]:
-    """Viewers and folders hold each channel of a tile apart: by name, or in the same place."""
-    if tiles[0].grid.size("C") > 1:
-        return tiles
-    by_name = _grouped(tiles, [tile.details.channel_names for tile in tiles])
-    by_place = _grouped(
-        tiles, [tile.grid.reordered(tile.grid.space).affine.tobytes() for tile in tiles]
-    )
-    groups = by_place if _is_table(by_place) else []
-    if not groups and _is_table(by_name):
-        groups = [list(group) for group in zip(*by_name, strict=True)]
-    if not groups:
-        return tiles
-    from napari_fovea.core.image.channels import stack_channels  # dask is slow to import.
+def channel_groups(images: Sequence[Image]) -> list[list[int]]:
+    """Which images make each tile, where viewers and folders hold a tile's channels apart.
 
-    return [stack_channels(group) for group in groups]
+    Those have the same place, or their channels have names. Otherwise there are no groups.
+    """
+    if images[0].grid.size("C") > 1:
+        return []
+    by_place = _grouped([one.grid.reordered(one.grid.space).affine.tobytes() for one in images])
+    by_name = _grouped([one.details.channel_names for one in images])
+    return by_place or [list(group) for group in zip(*by_name, strict=True)]
 
 
-def _grouped(tiles: list[Image], keys: Sequence[Hashable]) -> list[list[Image]]:
-    groups = defaultdict(list)
-    for key, tile in zip(keys, tiles, strict=True):
-        groups[key].append(tile)
-    return list(groups.values())
-
-
-def _is_table(groups: list[list[Image]]) -> bool:
-    return len(groups) > 1 and len(groups[0]) > 1 and len(set(map(len, groups))) == 1
+def _grouped(keys: Sequence[Hashable]) -> list[list[int]]:
+    """The places of equal keys, if they form several groups of one size."""
+    places = defaultdict(list)
+    for place, key in enumerate(keys):
+        places[key].append(place)
+    groups = list(places.values())
+    return groups if 1 < len(groups) < len(keys) and len(set(map(len, groups))) == 1 else []
