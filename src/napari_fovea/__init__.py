@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from napari_fovea.io.read import list_series as list_series
     from napari_fovea.io.read import read as read
     from napari_fovea.io.read import read_tiles as read_tiles
+    from napari_fovea.io.tiles import open_tiles as open_tiles
     from napari_fovea.io.write import write as write
     from napari_fovea.operations import *  # noqa: F403
     from napari_fovea.recipe.files import load_recipe as load_recipe
@@ -28,6 +29,7 @@ _NAMES = {
     "core.errors": ["InputError"],
     "core.image": ["Image"],
     "io.read": ["list_series", "read", "read_tiles"],
+    "io.tiles": ["open_tiles"],
     "io.write": ["write"],
     "recipe.files": ["load_recipe"],
     "recipe.running": ["run_recipe"],

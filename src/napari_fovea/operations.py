@@ -75,11 +75,16 @@ _TABLE = (
         "stitching.stitch:stitch",
         result="stitched",
         main="tiles",
+        takes_tiles=True,
         command="stitch",
         summary="Join overlapping tiles into one picture.",
     ),
     Operation(
-        "denoising.denoise:denoise", result="denoised", command="denoise", summary="Remove noise."
+        "denoising.denoise:denoise",
+        result="denoised",
+        command="denoise",
+        switches=("edges",),
+        summary="Remove noise.",
     ),
     Operation(
         "vessels.segmentation.segment_vessels:segment_vessels",

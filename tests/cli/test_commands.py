@@ -66,7 +66,7 @@ def test_help_has_every_parameter_with_its_own_words(fovea_, command):
     status, printed = fovea_(f"{command} --help")
     assert status == 0
     for name, record in parameters(OPERATIONS[command].function).items():
-        if name != "edges":  # That is `--also edges`.
+        if name not in OPERATIONS[command].switches:  # Such as `--also edges`.
             assert f"--{name.replace('_', '-')}" in printed or name.upper() in printed
             assert record.help[:40] in printed
 
@@ -86,7 +86,7 @@ def test_denoise_gives_the_functions_pixels_with_the_given_geometry(fovea_):
     assert "guess" not in printed
     result, expected = (
         fovea.read("new/out.ome.zarr"),
-        fovea.denoise(stack, strength=0.5, remove_hot_pixels=True),
+        fovea.denoise(stack, strength=0.5, remove_hot_pixels=True, model=model),
     )
     np.testing.assert_array_equal(result, expected.image)
     np.testing.assert_array_equal(pixels("new/out_edges.ome.zarr"), expected.edges)
@@ -173,7 +173,7 @@ def test_vessels_then_measure(fovea_):
         ("denoise absent.png --out c.tif", "'absent.png' cannot be opened"),
         ("denoise a.png --out c.tif --strength 7", "at most 3"),
         ("denoise a.png --out c.tif --strenght 1", "--strength"),
-        ("denoise a.png --out c.tif --pixel-size 0,5", "write 0.5"),
+        ("denoise a.png --out c.tif --pixel-size wide", "write 0.5"),
         ("fuse a.png b.png --out c.tif --limits [[0,1]", "not JSON"),
         ("measure a.png --out c.tif", "cannot hold a table"),
         ("run absent.toml a.png --out c", "cannot be opened"),
@@ -242,3 +242,17 @@ def test_a_folder_goes_through_a_saved_recipe_to_tables_and_page_though_killed(f
     assert (out / "report.html").read_text("utf-8").count("<img") == 12
     assert len(list(out.iterdir())) == len(names) + 4
     assert not (out / ".fovea" / "scratch").exists()
+
+
+def test_a_folder_of_tiles_is_one_case_and_so_are_loose_tiles(fovea_):
+    whole = scene(side=144)
+    for slide in ("slides/left", "slides/right"):
+        for place, (top, left) in enumerate([(0, 0), (0, 64), (64, 0), (64, 64)], 8):
+            fovea.write(whole[top : top + 96, left : left + 96], f"{slide}/tile{place}.png")
+    layout = "--columns 2 --overlap 33 --no-shading"
+    assert fovea_(f"stitch slides {layout} --out all")[0] == 0
+    assert list(table("all/images.csv")["case"]) == ["left", "right"]
+    loose = " ".join(sorted(map(str, Path("slides/left").iterdir())))
+    assert fovea_(f"stitch {loose} {layout} --out loose.tif")[0] == 0
+    for path in ("all/left_stitched.ome.tif", "loose.tif"):
+        np.testing.assert_allclose(pixels(path), whole, atol=2)

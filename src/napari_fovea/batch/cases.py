@@ -18,6 +18,9 @@ from napari_fovea.io.formats import (
 from napari_fovea.io.read import list_series
 from napari_fovea.recipe.model import Recipe
 
+# That of a list of tiles, which stands for the folder that it is in.
+LIST_SUFFIX = ".txt"
+
 
 @dataclass(frozen=True)
 class Case:
@@ -35,7 +38,14 @@ class Case:
 
     @classmethod
     def of(cls, inputs: Mapping[str, Path], named_after: Path) -> "Case":
-        return cls(split_name(named_after)[0], inputs, "\n".join(map(str, inputs.values())))
+        return cls(
+            split_name(_holder(named_after))[0], inputs, "\n".join(map(str, inputs.values()))
+        )
+
+    @property
+    def watched(self) -> list[Path]:
+        """The files and folders whose change makes its results stale."""
+        return list(map(_holder, self.inputs.values()))
 
     def shown_path(self, name: str) -> str:
         return self.shown.get(name, self.inputs[name].name)
@@ -71,7 +81,8 @@ def find_cases(
     """
     given = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
     paths, names = [absolute(path) for path in given], list(recipe.inputs)
-    if len(paths) == 1 and paths[0].suffix.lower() in (".csv", ".tsv", ".txt"):
+    tables = (".csv", ".tsv") if recipe.tile_inputs else (".csv", ".tsv", LIST_SUFFIX)
+    if len(paths) == 1 and paths[0].suffix.lower() in tables:
         return _from_table(paths[0], names)
     if len(names) == 1:
         return cases_of(recipe, names[0], paths, stacks=stacks)
@@ -94,7 +105,7 @@ def cases_of(
     """A case for each image under `paths`, as the input `name`, beside the `common` inputs."""
     shown, left_out = dict[Path, str](), dict[Path, tuple[str, str]]()
     for path in paths:
-        search = FolderSearch(stacks)
+        search = FolderSearch(stacks, name in recipe.tile_inputs)
         shown |= {image: _from(path.parent, image) for image in search.images(path)}
         left_out |= {at: (_from(path.parent, at), why) for at, why in search.left_out.items()}
     others = [left for file, left in left_out.items() if file not in shown]
@@ -106,7 +117,7 @@ def cases_of(
         for image, text in shown.items()
     ]
     cases = _told_apart(cases, name)
-    if "series" not in recipe.inputs[name]:
+    if "series" not in recipe.inputs[name] and name not in recipe.tile_inputs:
         cases = [each for case in cases for each in _each_series(case, name)]
     return Cases(cases, others)
 
@@ -125,6 +136,10 @@ def _each_series(case: Case, name: str) -> list[Case]:
         )
         for at, title in enumerate(titles, 1)
     ]
+
+
+def _holder(path: Path) -> Path:
+    return path.parent if path.suffix.lower() == LIST_SUFFIX else path
 
 
 def _from(folder: Path, path: Path) -> str:

@@ -7,9 +7,11 @@ from pathlib import Path
 
 from napari_fovea.batch.state import FILE_MANAGERS_OWN, BatchState
 from napari_fovea.core.atomic import is_zarr
+from napari_fovea.core.errors import InputError
 from napari_fovea.core.execution.progress import checkpoint
 from napari_fovea.io.formats import DICOM_INDEX, can_read, file_format
 from napari_fovea.io.slices import Name
+from napari_fovea.io.tiles import CONFIGURATION, open_tiles
 
 NO_IMAGE = "not an image that Fovea opens"
 EARLIER_RESULT = "a result of an earlier batch"
@@ -17,9 +19,10 @@ EARLIER_RESULT = "a result of an earlier batch"
 
 @dataclass
 class FolderSearch:
-    """With `stacks`, a folder's pictures are one image. `left_out` has the reason for each file."""
+    """With `stacks` or `tiles`, a folder's pictures are one input. `left_out` has reasons."""
 
     stacks: bool
+    tiles: bool = False
     left_out: dict[Path, str] = field(default_factory=dict)
 
     def images(self, path: Path) -> list[Path]:
@@ -41,7 +44,10 @@ class FolderSearch:
             entries = self._entries(path)
             files = [entry for entry in entries if entry.is_file()]
             # Slices that make one image of their folder. DICOM files always do.
-            slices = {file for file in files if self.stacks or _is_dicom(file)}
+            as_one = self.stacks or (self.tiles and files and is_one_tile(files[0]))
+            slices = {file for file in files if as_one or _is_dicom(file)}
+            if self.tiles and as_one:  # Its list of places is read with it.
+                self.left_out.pop(path / CONFIGURATION, None)
             if len(slices) > 1:
                 yield path
             for entry in entries:
@@ -62,6 +68,14 @@ class FolderSearch:
             elif is_image:
                 self.left_out[entry] = EARLIER_RESULT
         return entries
+
+
+def is_one_tile(path: Path) -> bool:
+    """Whether `path` is a tile among others, and no whole mosaic."""
+    try:
+        return path.is_file() and len(open_tiles(path)) == 1
+    except InputError:
+        return False
 
 
 def _is_dicom(file: Path) -> bool:

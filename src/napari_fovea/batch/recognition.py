@@ -34,12 +34,12 @@ def earlier_records(cases: Sequence[Case], records: Iterable[Record]) -> dict[st
 
 def outline_of(case: Case) -> str:
     """What is quick to compare: the case's name and the sizes of its files."""
-    sizes = [[at.st_size for at in file_states(path).values()] for path in case.inputs.values()]
+    sizes = [[at.st_size for at in file_states(path).values()] for path in case.watched]
     return digest(case.name, sizes)
 
 
 def content_of(case: Case) -> str:
-    return digest([_content(path, stamp(path)) for path in case.inputs.values()])
+    return digest([_content(path, stamp(path)) for path in case.watched])
 
 
 @lru_cache(maxsize=64)  # The series of one file are as many cases.

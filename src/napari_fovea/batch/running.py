@@ -154,7 +154,7 @@ class _Batch:
         method_digest = digest(method, self.endings, this_version())
         for case in cases:
             checkpoint()
-            fingerprint = digest(method_digest, [*map(stamp, case.inputs.values())])
+            fingerprint = digest(method_digest, [*map(stamp, case.watched)])
             old = records.get(case.identity) or self._in_version_1(case, stored.get(case.name))
             place = digest(case.identity)
             if old and old.fingerprint == fingerprint and self._stands(old):

@@ -19,6 +19,7 @@ from napari_fovea.core.explanation import DISK_FULL, explain
 from napari_fovea.core.image import Image
 from napari_fovea.core.image.calibration import Calibration
 from napari_fovea.core.parameters import parameters
+from napari_fovea.io.cautions import collected_cautions
 from napari_fovea.io.scratch import DiskExecutor
 from napari_fovea.io.write import write
 from napari_fovea.operations import OPERATIONS
@@ -85,8 +86,9 @@ def compute_into(
     executor = spread(on_disk) if spread else on_disk
     with stage(0, 0.92), executed_by(executor):
         result = run_recipe(recipe, inputs, between_steps=executor)
-    with stage(0.92, 1):
+    with stage(0.92, 1), collected_cautions() as cautions:
         staged_map(lambda name: _save(result.saved[name], folder / files[name]), recipe.save)
+    result.cautions += cautions
     return result
 
 

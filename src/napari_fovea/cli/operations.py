@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 from cyclopts import Group, Parameter
 
 from napari_fovea.batch.cases import Case, cases_of
+from napari_fovea.batch.folders import is_one_tile
 from napari_fovea.cli.console import explained
 from napari_fovea.cli.options import NO_OPTIONS, WRITING, Options
 from napari_fovea.cli.run import to_file, to_folder
@@ -17,6 +18,7 @@ from napari_fovea.core import parameters as records
 from napari_fovea.core.errors import InputError
 from napari_fovea.core.operation import TRANSFORM, Operation
 from napari_fovea.io.formats import absolute, split_name
+from napari_fovea.io.slices import Name
 from napari_fovea.io.write import ENDINGS
 from napari_fovea.operations import OPERATIONS
 from napari_fovea.recipe.model import FORMAT_VERSION
@@ -56,7 +58,7 @@ def _signature(operation: Operation) -> list[inspect.Parameter]:
             hint: Any = Annotated[paths, Parameter(help=record.help)]
             kind = inspect.Parameter.POSITIONAL_ONLY
             arguments.append(inspect.Parameter(name, kind, annotation=hint))
-        elif name not in extras:
+        elif name not in operation.switches:
             options.append(_setting(record, is_image=name in named))
     options += [_setting(record, False) for record in _later_settings(operation).values()]
     endings = ENDINGS if operation.parts else ".csv"
@@ -108,8 +110,11 @@ def _run(
 ) -> int:
     named, main = operation.slots, operation.main
     paths = expanded(given.pop(main))
+    if operation.takes_tiles:  # A shell puts tile 10 before tile 2.
+        paths.sort(key=lambda path: (path.parent, Name.of(path).natural_order))
     common = {name: absolute(given.pop(name)) for name in named if given.get(name)}
     is_together = named[main].takes_several and not each
+    is_together &= not operation.takes_tiles or is_one_tile(paths[0])
     if is_together and len(paths) > 1:
         own = {f"source_{place}": path for place, path in enumerate(paths)}
     else:

@@ -28,6 +28,8 @@ class Options:
         That of the pixel size: nm, um, mm or pixel.
     series
         Which image to open, counting from 1, where a file or folder holds several.
+    suv
+        Read PET in standardised uptake values (SUV), by body weight.
     stacks
         Take each folder of numbered pictures as one image, and not as one case a picture.
     format
@@ -42,6 +44,7 @@ class Options:
     pixel_size: Annotated[str | None, READING] = None
     unit: Annotated[str | None, READING] = None
     series: Annotated[int | None, READING] = None
+    suv: Annotated[bool, READING] = False
     stacks: Annotated[bool, READING] = False
     format: Annotated[FileFormat, WRITING] = "ome.tif"
     overwrite: Annotated[bool, WRITING] = False
@@ -49,7 +52,9 @@ class Options:
 
     def applied_to(self, recipe: Recipe) -> Recipe:
         calibration = Calibration.parse(self.axes, self.pixel_size, self.unit)
-        return recipe.with_geometry(**calibration.as_plain(), series=self.series)
+        return recipe.with_geometry(
+            **calibration.as_plain(), series=self.series, suv=self.suv or None
+        )
 
 
 NO_OPTIONS = Options()

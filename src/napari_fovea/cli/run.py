@@ -81,6 +81,8 @@ def to_file(recipe: Recipe, inputs: Mapping[str, Path], out: Path, options: Opti
         )
     for guess in result.guesses:
         say(f"{guess} {HOW_TO_NAME_AXES}", "yellow")
+    for caution in result.cautions:
+        say(caution, "yellow")
     for report in result.findings.values():
         for line in report.message.splitlines():
             say(line, "yellow" if line in report.warning else "")

@@ -28,7 +28,9 @@ class Operation:
 
     `main` is the input that differs from case to case, and whose pixels the result is made from.
     `stack` is what an unnamed axis of an input means. `then` names an operation that the `command`
-    also runs on the result, for the tables in a folder of results.
+    also runs on the result, for the tables in a folder of results. With `takes_tiles`, a folder or
+    a mosaic is one input, opened as its separate tiles. `switches` are the flags that ask for the
+    parts of their names, which a recipe sets by what it saves or passes on.
     """
 
     target: str
@@ -38,6 +40,8 @@ class Operation:
     command: str = ""
     summary: str = ""
     then: str = ""
+    takes_tiles: bool = False
+    switches: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:

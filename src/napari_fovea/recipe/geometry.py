@@ -1,17 +1,20 @@
 """Axes, pixel size and unit, as a recipe or a command gives them for an input."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from napari_fovea.core.errors import InputError
-from napari_fovea.core.image import Image, ImageLike, as_image
+from napari_fovea.core.image import Array, Image, ImageLike, as_image
 from napari_fovea.core.image.calibration import Calibration
 from napari_fovea.io.formats import PathLike
-from napari_fovea.io.read import read
+from napari_fovea.io.read import read, read_tiles
+from napari_fovea.io.tiles import open_tiles
 from napari_fovea.recipe.suggestions import located, require_known
 
 Geometry = Mapping[str, Any]
+Input = ImageLike | PathLike | Sequence[ImageLike] | Sequence[PathLike]
 
 CALIBRATION = "axes", "pixel_size", "unit"
 
@@ -19,7 +22,9 @@ CALIBRATION = "axes", "pixel_size", "unit"
 def check_geometry(geometry: Geometry) -> None:
     """Refuse what would fit no image."""
     for name in geometry:
-        require_known(name, (*CALIBRATION, "series"), "setting")
+        require_known(name, (*CALIBRATION, "series", "suv"), "setting")
+    if not isinstance(suv := geometry.get("suv", False), bool):
+        raise InputError(f"suv must be true or false, not {suv!r}.")
     if type(series := geometry.get("series", 1)) is not int or series < 1:
         raise InputError(f"series must be a whole number, counted from 1, not {series!r}.")
     calibration_of(geometry)
@@ -30,24 +35,36 @@ def calibration_of(geometry: Geometry) -> Calibration:
 
 
 def open_input(
-    given: ImageLike | PathLike, name: str, geometry: Geometry, stack: str
-) -> tuple[Image, str]:
-    """A file or an array under `geometry`, and a sentence if its axes had to be guessed.
+    given: Input, name: str, geometry: Geometry, stack: str, as_tiles: bool = False
+) -> tuple[list[Image], str]:
+    """The image, or the tiles, of an input under `geometry`, and a sentence if axes were guessed.
 
     `stack` is what a lone unnamed axis is taken for.
     """
-    calibration = calibration_of(geometry)
-    if hasattr(given, "shape"):
-        is_plain, axes = not isinstance(given, Image), calibration.axes
-        array: Any = Image(given, axes) if is_plain and axes else given  # type: ignore[arg-type]
-        image = as_image(array, name, stack=stack, smallest=1)
+    calibration, series = calibration_of(geometry), geometry.get("series")
+    if isinstance(given, str | os.PathLike):
+        if as_tiles:
+            images = read_tiles(given, series=series) if series else open_tiles(given)
+        else:
+            images = [read(given, series=series, suv=geometry.get("suv", False))]
+    elif isinstance(given, Sequence) and not hasattr(given[0], "shape"):
+        images = [read(cast(Sequence[PathLike], given), series=series)]
     else:
-        image = read(given, series=geometry.get("series"))
-    is_guessed = image.details.guessed_axes and "axes" not in geometry
-    if is_guessed and image.details.guessed_axes == "Z" and stack not in image.axes:
-        calibration = replace(calibration, axes=image.axes.replace("Z", stack))
+        arrays: Any = given if as_tiles and isinstance(given, Sequence) else [given]
+        images = [_named(array, name, calibration.axes, stack) for array in arrays]
+    first = images[0]
+    is_guessed = first.details.guessed_axes and not calibration.axes
+    if is_guessed and first.details.guessed_axes == "Z" and stack not in first.axes:
+        calibration = replace(calibration, axes=first.axes.replace("Z", stack))
     if calibration:
-        with located(f"'{image.name}'"):
-            image = calibration.apply(image)
-    guess = f"'{image.name}' does not name its axes, so {image.axes} is a guess."
-    return image, guess if is_guessed else ""
+        with located(f"'{first.name}'"):
+            images = list(map(calibration.apply_to_tile if as_tiles else calibration.apply, images))
+    guess = f"'{first.name}' does not name its axes, so {images[0].axes} is a guess."
+    return images, guess if is_guessed else ""
+
+
+def _named(array: ImageLike, name: str, axes: str, stack: str) -> Image:
+    has_axes = axes and not isinstance(array, Image)
+    return as_image(
+        Image(cast(Array, array), axes) if has_axes else array, name, stack=stack, smallest=1
+    )

@@ -57,6 +57,17 @@ class Recipe:
         return "T" if "T" in meanings else "Z"
 
     @property
+    def tile_inputs(self) -> set[str]:
+        """The inputs that are opened as separate tiles: those that no step takes otherwise."""
+        uses = [
+            (name, step.entry.takes_tiles and slot == step.entry.main)
+            for step in self.steps
+            for slot, given in step.inputs.items()
+            for name in as_list(given)
+        ]
+        return self.inputs.keys() - {name for name, as_tiles in uses if not as_tiles}
+
+    @property
     def files(self) -> list[Path]:
         """The models and transforms that the steps read."""
         values = (value for step in self.steps for value in step.settings.values())
@@ -68,7 +79,7 @@ class Recipe:
         return {name for step in self.steps for name in step.uses}
 
     def with_geometry(self, **geometry: Any) -> "Recipe":
-        """This recipe with other axes, pixel size, unit or series for all its inputs."""
+        """This recipe with other axes, pixel size, unit, series or `suv` for all its inputs."""
         given = {name: value for name, value in geometry.items() if value is not None}
         check_geometry(given)
         return replace(self, inputs={name: {**own, **given} for name, own in self.inputs.items()})

@@ -1,6 +1,6 @@
 """One case through a recipe."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
@@ -8,19 +8,18 @@ from typing import TYPE_CHECKING, Any
 from napari_fovea.core.errors import InputError
 from napari_fovea.core.execution.executors import Executor, executed_by
 from napari_fovea.core.execution.progress import stage
-from napari_fovea.core.image import Image, ImageLike
+from napari_fovea.core.image import Image
 from napari_fovea.core.parameters import parameters
 from napari_fovea.core.report import Report, report_of
-from napari_fovea.io.formats import PathLike
+from napari_fovea.io.cautions import collected_cautions
 from napari_fovea.io.scratch import DiskExecutor
-from napari_fovea.recipe.geometry import open_input
+from napari_fovea.recipe.geometry import Input, open_input
 from napari_fovea.recipe.model import Recipe, Step
 from napari_fovea.recipe.suggestions import require_known
 
 if TYPE_CHECKING:
     import pandas as pd
 
-Input = ImageLike | PathLike
 
 IN_MEMORY_OR_ON_DISK = DiskExecutor(most_bytes=1 << 30)
 OPENING_SHARE = 0.02
@@ -32,7 +31,7 @@ class RecipeResult:
 
     `saved` has the images and transforms that the recipe saves, `findings` each step's figures
     and tables, and `settings` what it ran with, all by name. `guesses` say where an input did not
-    name its axes.
+    name its axes, and `cautions` what else its file left in doubt.
     """
 
     inputs: dict[str, Image] = field(default_factory=dict)
@@ -40,6 +39,7 @@ class RecipeResult:
     findings: dict[str, Report] = field(default_factory=dict)
     settings: dict[str, dict[str, Any]] = field(default_factory=dict)
     guesses: list[str] = field(default_factory=list)
+    cautions: list[str] = field(default_factory=list)
     methods: list[str] = field(default_factory=list)
 
     @property
@@ -50,7 +50,7 @@ class RecipeResult:
     @property
     def warnings(self) -> list[str]:
         warnings = (found.warning for found in self.findings.values())
-        return list(dict.fromkeys(filter(None, warnings)))
+        return list(dict.fromkeys(filter(None, (*self.cautions, *warnings))))
 
     @property
     def figures(self) -> dict[str, float | str]:
@@ -102,12 +102,14 @@ def run_recipe(
     RecipeResult
         With the `saved` images and transforms by name, and the `tables`, `figures` and `warnings`.
     """
-    done = RecipeResult()
-    with stage(0, OPENING_SHARE):
+    tile_inputs = recipe.tile_inputs
+    done, values = RecipeResult(), dict[str, Any]()
+    with stage(0, OPENING_SHARE), collected_cautions() as done.cautions:
         for name, given in _by_name(recipe, inputs).items():
-            done.inputs[name], guess = open_input(given, name, recipe.inputs[name], recipe.stack)
+            as_tiles = name in tile_inputs
+            images, guess = open_input(given, name, recipe.inputs[name], recipe.stack, as_tiles)
+            done.inputs[name], values[name] = images[0], images if as_tiles else images[0]
             done.guesses += [guess] if guess else []
-    values: dict[str, Any] = dict(done.inputs)
     share = (1 - OPENING_SHARE) / len(recipe.steps)
     for place, step in enumerate(recipe.steps):
         start = OPENING_SHARE + place * share
@@ -129,9 +131,7 @@ def _settings_in(recipe: Recipe, step: Step, is_labels: bool) -> dict[str, Any]:
     if "output_type" in records and step.result in recipe.passed_on and not is_labels:
         implied["output_type"] = "float32"
     wanted = {*recipe.passed_on, *recipe.save}
-    # A part that has a switch of its name is computed only if something takes it.
-    switches = {part: name in wanted for name, part in step.gives.items() if part in records}
-    flags = {part: on for part, on in switches.items() if records[part].kind == "flag"}
+    flags = {part: at in wanted for at, part in step.gives.items() if part in step.entry.switches}
     return {**implied, **step.settings, **flags}
 
 
@@ -149,7 +149,7 @@ def _run_step(
 ) -> dict[str, Any]:
     """The parts of the step's result, by reference. Its findings go into `done`."""
     arguments: dict[str, Any] = {
-        parameter: values[given] if isinstance(given, str) else [values[name] for name in given]
+        parameter: values[given] if isinstance(given, str) else _all_of(given, values)
         for parameter, given in step.inputs.items()
     }
     worked_on = arguments.get(step.entry.main)
@@ -164,6 +164,12 @@ def _run_step(
         done.saved = {step.result: parts[step.result]}
         raise UnreliableError(found.refusal, done)
     return parts
+
+
+def _all_of(names: Sequence[str], values: Mapping[str, Any]) -> list[Any]:
+    """An input that was opened as tiles gives all of them."""
+    found = (values[name] for name in names)
+    return [one for value in found for one in (value if isinstance(value, list) else [value])]
 
 
 def _with_unit(found: Report, image: Image | None) -> Report:

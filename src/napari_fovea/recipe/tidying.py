@@ -59,7 +59,7 @@ def _entry(step: Step, names: Mapping[str, str], is_passed_on: bool) -> dict[str
         **{
             name: settings[name]
             for name, default in defaults.items()
-            if name not in step.entry.slots | step.entry.parts
+            if name not in (*step.entry.slots, *step.entry.switches)
             and not _is_default(settings[name], default)
         },
     }

@@ -72,6 +72,13 @@ class Calibration:
         details = replace(image.details, guessed_axes="") if self.axes else image.details
         return image.changed(details=details).changed(grid=self.on_grid(image.grid))
 
+    def apply_to_tile(self, tile: Image) -> Image:
+        """As `apply`, but a place that was given in pixels stays as many pixels from the origin."""
+        calibrated = self.apply(tile)
+        affine, in_pixels = calibrated.affine, np.equal(tile.units, PIXEL)
+        affine[:-1, -1] *= np.where(in_pixels, np.divide(calibrated.spacing, tile.spacing), 1)
+        return calibrated.changed(grid=replace(calibrated.grid, affine=affine))
+
     def on_grid(self, grid: Grid) -> Grid:
         grid = _renamed(grid, self.axes) if self.axes else grid
         sizes = _by_place(self.pixel_size, grid, "pixel size")

@@ -13,13 +13,18 @@ from napari_fovea.core.image import Image
 from napari_fovea.core.image.calibration import Calibration
 from napari_fovea.core.image.sampling import value_range
 from napari_fovea.core.report import channel_name
+from napari_fovea.io.headers.channels import colour_of_table, of_channels
 from napari_fovea.io.slabs import in_storage_order
 from napari_fovea.widgets.layers import provenance
-from napari_fovea.widgets.layers.geometry import ACQUIRED_KEY, scale_and_affine
+from napari_fovea.widgets.layers.geometry import scale_and_affine
 from napari_fovea.widgets.layers.new_layer import NewLayer, contrast_limits, holds_labels
 from napari_fovea.widgets.layers.sources import Source, as_channels, metadata_of
 
 CHANNEL_COLOURS = ("green", "magenta", "cyan", "yellow", "red", "blue", "bop orange", "bop purple")
+COLORMAPS = {
+    **{"#ff0000": "red", "#00ff00": "green", "#0000ff": "blue", "#ffffff": "gray"},
+    **{"#00ffff": "cyan", "#ff00ff": "magenta", "#ffff00": "yellow"},
+}
 INVERTED_GREY = "gray_r"
 # No axis has this name, so each widget reads it as its own kind of stack: depth, or time.
 OPEN_LABEL = "stack"
@@ -31,14 +36,21 @@ def layers_of(image: Image) -> list[NewLayer]:
     swap = _swap_to_face_the_viewer(image)
     image = _swapped(image, swap) if swap else image
     count, names = image.grid.size("C"), image.details.channel_names
+    colormaps = [COLORMAPS.get(colour, colour) for colour in image.details.channel_colours]
     if not 1 < count <= len(CHANNEL_COLOURS):
-        return [_layer(image, image.name, swap)]
+        look = {"colormap": colormaps[0]} if len(colormaps) == 1 and colormaps[0] else {}
+        return [_layer(image, image.name, {}, **look)]
+    spare = (colour for colour in CHANNEL_COLOURS if colour not in colormaps)
+    colormaps = [colormap or next(spare) for colormap in colormaps or [""] * count]
     layers, before = [], (slice(None),) * image.axes.index("C")
+    origins = provenance.channel_origins(image)
     for place, channel in enumerate(image.channels()):
         channel = channel.changed(levels=[level[*before, place] for level in image.levels])
         name = f"{image.name} {channel_name(place, names)}"
-        look = {"colormap": CHANNEL_COLOURS[place], "blending": "additive"}
-        layers.append(_layer(channel, name, swap, **look))
+        # A scanner's contrasts are looked at one by one, in grey.
+        is_grey = image.modality and not image.details.channel_colours
+        look = {} if is_grey else {"colormap": colormaps[place], "blending": "additive"}
+        layers.append(_layer(channel, name, origins[place], **look))
     return layers
 
 
@@ -57,12 +69,24 @@ def image_of(layers: Sequence[Layer]) -> Image:
     else:
         names = tuple(layers[0].metadata.get("channel_names", ()))
     image = as_channels(sources)
+    colours = image.details.channel_colours
+    if len(sources) == image.grid.size("C") and not image.grid.is_colour:
+        colours = of_channels(len(sources), (), map(_colour_of, sources)).channel_colours
     details = replace(
         image.details,
         channel_names=names if len(names) == image.grid.size("C") else (),
+        channel_colours=colours,
         inverted=getattr(first.look.get("colormap"), "name", "") == INVERTED_GREY,
     )
     return image.changed(details=details)
+
+
+def _colour_of(source: Source) -> str:
+    """The one in which a layer is drawn, if its colormap rises to it from black."""
+    colormap = source.look.get("colormap")
+    if colormap is None:
+        return ""
+    return colour_of_table(255 * colormap.map(np.linspace(0, 1, 256))[:, :3].T)
 
 
 def _swap_to_face_the_viewer(image: Image) -> dict[str, str]:
@@ -88,11 +112,10 @@ def _swapped(image: Image, swap: dict[str, str]) -> Image:
     return swapped.changed(grid=grid)
 
 
-def _layer(image: Image, name: str, swap: dict[str, str], **look: Any) -> NewLayer:
+def _layer(image: Image, name: str, origin: dict[str, Any], **look: Any) -> NewLayer:
     grid, details = image.grid.with_samples(1), image.details
     arrays = [image.data, *image.levels]
-    acquired = "".join(swap.get(axis, axis) for axis in grid.axes) if swap else ""
-    more = {ACQUIRED_KEY: acquired}
+    more = origin
     is_open = details.guessed_axes == "Z" and grid.axes == "ZYX"
     options = {
         "name": name,
@@ -110,7 +133,8 @@ def _layer(image: Image, name: str, swap: dict[str, str], **look: Any) -> NewLay
         del look["colormap"]
     look |= {
         "rgb": image.grid.is_colour,
-        "contrast_limits": _contrast(Image(arrays[-1], image.axes)),
+        "contrast_limits": details.window
+        or _contrast(Image(arrays[-1], image.axes) if image.levels else image),
     }
     return NewLayer(data, options | look, "image")
 

@@ -13,19 +13,12 @@ from napari_fovea.core.image.calibration import Calibration
 from napari_fovea.core.image.grid import Grid
 from napari_fovea.core.image.units import TIMES, symbol
 
-# In the metadata of a stack that the reader has turned to face the viewer: the file's own letters.
-ACQUIRED_KEY = "acquired_axes"
-
 
 @dataclass(frozen=True)
 class Guess:
-    """How a widget reads axes that nobody typed.
-
-    `stack` names an unlabelled axis. `as_acquired` is for work on a scanner's own slices.
-    """
+    """How a widget reads axes that nobody typed: `stack` names an unlabelled axis."""
 
     stack: str = "Z"
-    as_acquired: bool = False
 
 
 USUAL_GUESS = Guess()
@@ -63,9 +56,6 @@ def layer_grid(layer: Layer, calibration: Calibration, guess: Guess) -> Grid:
 
 def _layer_axes(layer: Layer, shape: tuple[int, ...], guess: Guess) -> str:
     """The axes that labels or a unit of time name, and the usual ones for the rest."""
-    acquired = str(layer.metadata.get(ACQUIRED_KEY, ""))
-    if guess.as_acquired and len(acquired) == len(shape):
-        return acquired
     if len(shape) > 5:
         raise InputError(f"'{layer.name}' has {len(shape)} axes: reduce it to T, C, Z, Y and X.")
     letters = [

@@ -15,7 +15,7 @@ from napari_fovea.recipe.running import RecipeResult, run_recipe
 from napari_fovea.widgets.annotations.vessel_masks import mask_layer
 from napari_fovea.widgets.layers.history import refer_to
 from napari_fovea.widgets.layers.new_layer import NewLayer
-from napari_fovea.widgets.layers.results import Outcome, pixel_layer, with_open_axes
+from napari_fovea.widgets.layers.results import Outcome, pixel_layer
 from napari_fovea.widgets.layers.sources import Source
 
 
@@ -31,18 +31,11 @@ def run_on_layers(recipe: Recipe, sources: Mapping[str, Source]) -> Outcome:
             on, part = _world_of(name, recipe, sources), name.partition(".")[2]
             record = history.record(keys[owner_of(name)]) | ({"part": part} if part else {})
             record["layers"] = [source.name for source in sources.values()]
-            if only_denoises(recipe):
-                record = with_open_axes(record, on)
             layers.append(_layer(image, on, f"{on.name} {name.replace('.', ' ')}", record))
     stamps = {"method": result.method, "version": this_version()}
     tables = {kind: rows.assign(**stamps) for kind, rows in result.tables.items()}
     message = "\n".join([*result.warnings, f"Ran {result.method}."])
     return Outcome(layers, message, bool(result.warnings), tables)
-
-
-def only_denoises(recipe: Recipe) -> bool:
-    """Such a recipe takes axes as the Denoise widget does."""
-    return all(step.operation == "denoise" for step in recipe.steps)
 
 
 def _untyped(geometry: Geometry, source: Source) -> Geometry:

@@ -14,7 +14,7 @@ from napari_fovea.core.image.grid import Grid
 from napari_fovea.core.image.sampling import value_range
 from napari_fovea.core.report import Report
 from napari_fovea.widgets.layers import provenance
-from napari_fovea.widgets.layers.geometry import ACQUIRED_KEY, scale_and_affine
+from napari_fovea.widgets.layers.geometry import scale_and_affine
 from napari_fovea.widgets.layers.history import made_by as made_by
 from napari_fovea.widgets.layers.new_layer import (
     Kind,
@@ -135,8 +135,7 @@ def _placed(result: Image, on: Source, record: Mapping[str, Any]) -> tuple[Any, 
     notes["axes_guessed"] = record.get("axes_guessed", False) and axes == own
     if np.allclose(placement["scale"][-2:], on.placement["scale"][-2:]) and axes[-2:] == own[-2:]:
         notes |= _inherited(on, axes)
-    acquired = on.acquired_axes if notes["axes_guessed"] else ""
-    metadata = metadata_of(lined_up, **{ACQUIRED_KEY: acquired})
+    metadata = metadata_of(lined_up)
     options = placement | {"metadata": {provenance.KEY: {**record, **notes}, **metadata}}
     return (levels, options | {"multiscale": True}) if lined_up.levels else (levels[0], options)
 

@@ -18,7 +18,6 @@ from napari_fovea.core.image.serialisation import facts_of, with_facts
 from napari_fovea.core.report import channel_name
 from napari_fovea.widgets.layers import provenance
 from napari_fovea.widgets.layers.geometry import (
-    ACQUIRED_KEY,
     USUAL_GUESS,
     Guess,
     full_resolution,
@@ -46,7 +45,6 @@ class Source:
     matrix: NDArray[np.float64]
     look: dict[str, Any]
     record: dict[str, Any]
-    acquired_axes: str
     origin: dict[str, Any] | None = None
 
     @classmethod
@@ -64,11 +62,8 @@ class Source:
         placement["affine"] = layer.affine.affine_matrix.copy()
         look = {name: deepcopy(getattr(layer, name)) for name in LOOK} if is_image else {}
         record = deepcopy(dict(provenance.record_of(layer.metadata)))
-        acquired = str(layer.metadata.get(ACQUIRED_KEY, ""))
         origin = deepcopy(layer.metadata.get(provenance.ORIGIN_KEY))
-        return cls(
-            image, grid, correction, placement, layer_matrix(layer), look, record, acquired, origin
-        )
+        return cls(image, grid, correction, placement, layer_matrix(layer), look, record, origin)
 
     @property
     def name(self) -> str:

@@ -23,7 +23,7 @@ from napari_fovea.widgets.base.panel import Panel
 from napari_fovea.widgets.controls.pickers import LayerPicker
 from napari_fovea.widgets.controls.table import Table
 from napari_fovea.widgets.layers.geometry import Guess
-from napari_fovea.widgets.layers.recipe_layers import only_denoises, run_on_layers
+from napari_fovea.widgets.layers.recipe_layers import run_on_layers
 from napari_fovea.widgets.layers.results import Outcome
 from napari_fovea.widgets.plugin.save_recipe import ask_to_save_recipe
 
@@ -147,7 +147,7 @@ class RunRecipePanel(Panel):
         self.settings.advanced.setVisible(not on_layers)
         wanted = []
         if recipe and on_layers:
-            wanted = [(name, Guess(recipe.stack, only_denoises(recipe))) for name in recipe.inputs]
+            wanted = [(name, Guess(recipe.stack)) for name in recipe.inputs]
         if wanted != [(picker.label, picker.guess) for picker in self.pickers]:
             self.use_pickers([_picker(name, guess) for name, guess in wanted])
 
