@@ -4,6 +4,8 @@ from scipy import ndimage as ndi
 from skimage import data
 
 import napari_fovea as fovea
+from napari_fovea.training.loop import Schedule
+from napari_fovea.training.tuning import fine_tuning
 from napari_fovea.training.tuning import train_denoiser as operation
 from napari_fovea.training.tuning.pairs import cut_pairs
 
@@ -62,12 +64,13 @@ def test_a_movie_that_moves_is_not_learnt_from_itself(rng):
         fovea.train_denoiser(movie + rng.normal(0, 10, movie.shape))
 
 
-def test_it_stops_by_itself_when_there_is_nothing_to_learn(rng, monkeypatch):
+def test_it_stops_by_itself_when_the_gain_does_not_grow(rng, monkeypatch):
     monkeypatch.setattr(operation, "STEPS_A_CHECK", 2)
     monkeypatch.setattr(operation, "PATIENCE", 3)
+    monkeypatch.setattr(fine_tuning, "SCHEDULE", Schedule(0, 0, 0, frozen_norm_share=1))
     noisy = SCENE[:128, :128] + rng.normal(0, 20, (128, 128))
     trained = fovea.train_denoiser(noisy, SCENE[:128, :128], target_is="clean")
-    assert trained.history[-1].step < 30
+    assert trained.history[-1].step == 6
     assert "No gain" in trained.report().warning
 
 

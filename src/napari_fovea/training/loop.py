@@ -55,7 +55,7 @@ class Lessons(ABC):
 
 
 class Trainer:
-    """Steps `network`, and keeps `average`: the running average of its weights, which is the result.
+    """Steps `network`, and keeps the result in `average`: the running average of its weights.
 
     With `replays`, each step is one CUDA graph, since so small a network otherwise waits on Python.
     """

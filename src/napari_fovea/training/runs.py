@@ -22,7 +22,8 @@ from napari_fovea.training.retina import network as retina_network
 from napari_fovea.training.tubes import lessons as tube_lessons
 from napari_fovea.training.tubes import network as tube_network
 
-CPU_SIZE = 0.15
+# A CPU takes small batches, and so few steps that the average must follow them more closely.
+CPU_SIZE, CPU_AVERAGE_RATE = 0.15, 0.03
 Trained = TypeVar("Trained", bound=nn.Module)
 
 
@@ -160,6 +161,7 @@ def _run(
         schedule,
         muon_rate=options.pace * schedule.muon_rate,
         adam_rate=options.pace * schedule.adam_rate,
+        average_rate=schedule.average_rate if on_gpu else CPU_AVERAGE_RATE,
     )
     with torch.device("cuda" if on_gpu else "cpu") as device:
         lessons = new_lessons(options.size or (1.0 if on_gpu else CPU_SIZE), rng)

@@ -25,7 +25,7 @@ def to_onnx(network: Denoiser | StackDenoiser) -> bytes:
 
 
 def load_weights(network: StackDenoiser, path: Path) -> None:
-    """Give `network` the weights in `path`. A file for single images leaves its merging as it is."""
+    """Give `network` the weights in `path`. A single-image file has none for the merging."""
     if "neighbours" in (
         entry.name for entry in onnx.load(path, load_external_data=False).graph.input
     ):

@@ -95,7 +95,7 @@ def textures(count: int) -> Tensor:
         seeds, torch.exp(-2 * (math.pi * log_uniform(0.7, 2.2, *each) * frequency) ** 2)
     )
     shares = torch.rand(4, *each) ** 4
-    tile = (shares / shares.amax(0) * torch.stack([cloud, grain, cells, spots])).sum(0)
+    tile: Tensor = (shares / shares.amax(0) * torch.stack([cloud, grain, cells, spots])).sum(0)
     tile = tile - tile.amin((1, 2), keepdim=True)
     return (tile / tile.flatten(1)[:, ::7].quantile(0.998, 1).view(each)).clamp(max=3)
 

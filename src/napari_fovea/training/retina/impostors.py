@@ -37,7 +37,7 @@ class Impostors:
         self._pool = ExamplePool(lot, ceil(16 * size))
 
     def draw(self, eyes: Crops, count: int) -> tuple[Tensor, Tensor, Tensor]:
-        """Colour images, their fields, and whether each is free of vessels. Some are `eyes` inverted."""
+        """Colour images, their fields, and which are free of vessels. Some are `eyes` inverted."""
         each = (count, 1, 1, 1)
         image, has_no_vessels = self._pool.draw(count)
         (image,) = flipped(image)

@@ -33,7 +33,7 @@ def _entropy(logits: Tensor, target: Tensor, weight: Tensor, scale: float) -> Te
 
 
 def map_losses(logits: Tensor, crops: Crops, taught: Tensor, trust: Tensor) -> list[Tensor]:
-    """Of vessels, arteries, the disc and the fovea. `trust` weighs the labels that were `taught`."""
+    """Of vessels, arteries, the disc and the fovea. `trust` weighs the `taught` labels."""
     vessel, artery, disc, fovea = logits.chunk(4, 1)
     guess = taught.chunk(4, 1)
     traced, classed, _, marked = crops.known.chunk(4, 1)

@@ -38,7 +38,7 @@ def tube_losses(logits: Tensor, label: Tensor, weight: Tensor) -> Tensor:
 
 
 class TubeLessons(Lessons):
-    """Batches of `count` crops, from a pool for each of `makers`, which are told how many to make."""
+    """Batches of `count` crops, from a pool for each of `makers`, which make `lot` at a time."""
 
     def __init__(
         self, makers: Sequence[Callable[[int], TubeBatch]], count: int, lot: int, size: float

@@ -28,7 +28,7 @@ MOST_GROWTH = 1.1
 
 
 class Pairs(NamedTuple):
-    """`tiles` is (count, 11, side, side): a frame, its eight neighbours, its noise level, its target.
+    """`tiles` is (count, 11, side, side): a frame, its 8 neighbours, noise level and target.
 
     `counts` is how many frames each neighbour holds. `held_aside` marks tiles from places that no
     other tile shows, in any frame.
@@ -136,7 +136,7 @@ def _moves(frames: Float32Array) -> bool:
 def _example(
     clips: Float32Array, at: int, rng: np.random.Generator
 ) -> tuple[Float32Array, Float32Array]:
-    """(plane, 10, side, side): frame `at`, its neighbours' means and its target. Then the counts."""
+    """(plane, 10, side, side): frame `at`, its neighbours' means and its target; then counts."""
     frames = clips[0]
     if len(clips) > 1:
         target = clips[1, :, at]
