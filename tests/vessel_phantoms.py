@@ -65,3 +65,25 @@ def fundus(side=330, surround=0):
     noisy = colours + np.random.default_rng(0).normal(0, 1, colours.shape)
     pixels = np.where(field[..., None], noisy, surround).astype(np.uint8)
     return pixels, (vessels > 0.5) & field, field
+
+
+def ladder(spacing, farthest):
+    """The distance to two rails, two rungs and a side branch: 10 segments and 5 junctions."""
+    side = 300 if len(spacing) == 2 else 150
+    ends = [
+        [(30, 0.3, -0.1), (35, 0.3, 1.1)],
+        [(22, 0.7, -0.1), (22, 0.75, 1.1)],
+        [(31.7, 0.3, 0.3), (22, 0.72, 0.35)],
+        [(33, 0.3, 0.7), (22, 0.735, 0.75)],
+        [(32.5, 0.3, 0.5), (45, 0.03, 0.55)],
+    ]
+    curves = [line(*pair)[:, -len(spacing) :] for pair in np.multiply(ends, (1, side, side))]
+    shape = (round(60 / spacing[0]), side, side)[-len(spacing) :]
+    return distance_to(curves, shape, spacing, farthest)
+
+
+def roughened(distance, radius, spacing, roughness, grain, seed):
+    """A mask whose wall strays by `roughness` radii, in bumps with a sigma of `grain`."""
+    noise = np.random.default_rng(seed).normal(size=distance.shape)
+    bumps = ndi.gaussian_filter(noise, grain / np.array(spacing))
+    return distance < radius * (1 + roughness * bumps / bumps.std())

@@ -28,6 +28,8 @@ def test_an_untouched_widget_gives_the_default_tables_and_saves_them(
     panel.segments.save_button.click()
     saved = pd.read_csv(tmp_path / "saved.csv")
     assert (set(saved["mask"]), set(saved["unit"])) == ({"'=1+1"}, {"µm"})
+    assert set(saved["pixel_size"]) == {"0.5 × 0.5"}
+    assert {"shortest_branch", "version"} <= set(saved)
 
 
 def test_any_column_colours_the_lines_and_a_row_shows_its_segment(viewer, open_panel, press_run):
@@ -88,3 +90,38 @@ def test_an_empty_mask_adds_no_layer_and_says_why(viewer, open_panel, press_run)
     panel = open_panel("Measure Vessels", viewer.add_labels(np.zeros((40, 40), np.uint8)))
     assert not press_run(panel)
     assert "the mask is empty" in panel.message.text()
+
+
+@pytest.mark.parametrize("ndisplay", [2, 3])
+def test_a_click_deletes_a_segment_and_undo_puts_it_back(
+    viewer, open_panel, press_run, qtbot, ndisplay
+):
+    volume = np.pad(np.stack([FORK] * 5), ((4, 4), (0, 0), (0, 0))).astype(np.uint8)
+    mask = viewer.add_labels(volume.copy(), scale=(1, 1, 1), translate=(0, 100, 200))
+    panel = open_panel("Measure Vessels", mask)
+    press_run(panel)
+    viewer.dims.ndisplay = ndisplay
+
+    def click(*position):
+        sight = {2: None, 3: (1, 0, 0)}[ndisplay]
+        panel.delete_at(centrelines.Click(position, sight, viewer.dims.displayed))
+        qtbot.waitUntil(lambda: not panel.is_running, timeout=60_000)
+        return len(panel.segments.frame)
+
+    depth = {2: 6, 3: -50}[ndisplay]
+    assert click(depth, 110, 310) == 3
+    assert click(depth, 130, 258) == 1
+    assert "after deleting 1" in panel.message.text()
+    assert len(viewer.layers) == 3
+    assert np.array_equal(mask.data, volume)
+    panel.undo.click()
+    qtbot.waitUntil(lambda: not panel.is_running, timeout=60_000)
+    assert len(panel.segments.frame) == 3
+
+
+def test_the_foveal_zone_is_drawn(viewer, open_panel, press_run):
+    ring = np.abs(np.hypot(*(np.indices((120, 120)) - 60)) - 30) < 2
+    panel = open_panel("Measure Vessels", viewer.add_labels(ring.astype(np.uint8)))
+    panel.settings["foveal_zone"].value = True
+    outline = press_run(panel)[-1]
+    assert np.hypot(*(outline.data[:, 0] - 60).T) == pytest.approx(28, abs=1)

@@ -48,11 +48,12 @@ class Junction:
 
 @dataclass(frozen=True)
 class TracedVessels:
-    """The segments and junctions of a `mask`, which lacks the pixels of any deleted segment."""
+    """The segments and junctions of a `mask`, which lacks the pixels of `deleted` segments."""
 
     lines: list[Centreline]
     junctions: list[Junction]
     mask: Mask
+    deleted: int
 
 
 def trace_vessels(
@@ -73,14 +74,15 @@ def trace_vessels(
     with stage(0, 0.5):
         paths = skeleton_paths(walls.mask, walls.spacing)
     with stage(0.5, 0.75):
-        paths = cleaned(paths, walls, shortest)
+        paths, count = cleaned(paths, walls, shortest), 0
         for point in deleted:
-            paths, mask = without_segment_at(point, paths, mask, walls.spacing)
+            if rest := without_segment_at(point, paths, mask, walls.spacing):
+                (paths, mask), count = rest, count + 1
     with stage(0.75, 1):
         degree, lines = degrees(paths), []
         for first in range(0, len(paths), PATHS_AT_ONCE):
             lines += _centrelines(paths[first : first + PATHS_AT_ONCE], degree, walls)
-    return TracedVessels(lines, junctions(lines), mask)
+    return TracedVessels(lines, junctions(lines), mask, count)
 
 
 def _centrelines(paths: list[Path], degree: Counter[int], walls: Walls) -> list[Centreline]:

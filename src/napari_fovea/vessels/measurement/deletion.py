@@ -14,12 +14,12 @@ REACH = 2.5
 
 def without_segment_at(
     point: Float64Array, paths: list[Path], mask: Mask, spacing: Float64Array
-) -> tuple[list[Path], Mask]:
-    """`paths` and `mask` less the segment that `point` lies in. The two beside it become one."""
+) -> tuple[list[Path], Mask] | None:
+    """`paths` and `mask` less the segment that `point` lies in, if any. Its neighbours join."""
     from scipy.spatial import KDTree  # Slow to import.
 
     if not paths:
-        return paths, mask
+        return None
     points = np.concatenate([path.points for path in paths])
     radii = np.concatenate([path.radii for path in paths])
     owners = np.repeat(np.arange(len(paths)), [len(path.points) for path in paths])
@@ -27,7 +27,7 @@ def without_segment_at(
     chosen = paths[owners[distances.argmin()]]
     reach = REACH * chosen.largest_radius + RAGGEDNESS * spacing
     if distances.min() > reach.max():
-        return paths, mask
+        return None
 
     low = np.maximum((chosen.points.min(axis=0) - reach) // spacing, 0).astype(int)
     high = ((chosen.points.max(axis=0) + reach) // spacing + 2).astype(int)

@@ -34,6 +34,7 @@ class FrameMeasures:
     junctions: list[Row]
     junction_places: list[Float64Array]
     summary: Row
+    deleted: int
     foveal_outline: Float64Array | None
 
 
@@ -77,6 +78,7 @@ def measure_frame(
         junctions,
         [junction.place / spacing for junction in traced.junctions],
         summary | (_foveal_summary(zone, to_world) if foveal_zone else {}),
+        traced.deleted,
         zone.outline if zone else None,
     )
 

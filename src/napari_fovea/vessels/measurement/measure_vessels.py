@@ -75,6 +75,8 @@ class VesselMeasurements:
         frames, flags = len(self.summaries), list(filter(None, self.summaries["flag"]))
         extent = f"{frames} frames" if frames > 1 else f"{self.junction_places.shape[1]}D"
         counts = f"{len(self.segments):,} segments and {len(self.junctions):,} junctions"
+        if deleted := self.summaries["deleted_segments"].sum():
+            extent += f", after deleting {deleted}"
         return Report(
             f"{counts} in {extent}." if self.summaries["segments"].notna().any() else "",
             tables={IMAGES: self.summaries, "segments": self.segments},
@@ -156,7 +158,7 @@ def measure_vessels(
         flags = flag, unsized and UNSIZED.format(" and ".join(unsized))
         summary["flag"] = "; ".join(filter(None, flags))
         pixel_size = " × ".join(f"{step:.6g}" for step in to_world.steps)
-        settings = pixel_size, shortest_branch, len(points), _version()
+        settings = pixel_size, shortest_branch, measures.deleted, _version()
         summary.update(zip(SETTINGS, settings, strict=True))
         return measures
 
@@ -204,7 +206,7 @@ def _by_frame(points: ArrayLike | None, grid: Grid) -> dict[tuple[int, ...], lis
     frames: dict[tuple[int, ...], list[Float64Array]] = {}
     for point in indices.reshape(-1, len(axes)):
         place = dict(zip(axes, point, strict=True))
-        frame = tuple(round(place.get(axis, 0)) for axis in "TC")
+        frame = tuple(round(place.get(axis, 0)) % grid.size(axis) for axis in "TC")
         frames.setdefault(frame, []).append(np.array([place[axis] for axis in grid.space]))
     return frames
 

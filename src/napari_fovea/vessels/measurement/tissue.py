@@ -88,7 +88,7 @@ def foveal_zone(mask: Mask, region: Mask, spacing: Float64Array) -> FovealZone |
     centre, radius = np.unravel_index(middle.argmax(), mask.shape), WIDEST_BREAK * middle.max()
     cores, _ = ndi.label(depth > radius)
     # Grown a little further than it was shrunk, which gives back the zone's corners.
-    near = distances_to(cores == cores[centre], spacing, (1, 1)) <= 1.5 * radius
+    near = distances_to(cores == cores[centre], spacing, (1, 1)) <= 1.2 * radius
     zones, _ = ndi.label(near & ~vessels)
     zone = ndi.binary_fill_holes(zones == zones[centre])
     if (zone & ~ndi.binary_erosion(region)).any():

@@ -1,12 +1,14 @@
 """Measured vessels as layers: centrelines as Vectors, which draw far faster than Shapes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import ceil
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib
 import numpy as np
 import pandas as pd
+from napari.layers import Layer
 from numpy.typing import NDArray
 
 from napari_fovea.core.image.grid import Grid
@@ -14,7 +16,7 @@ from napari_fovea.core.numerics.transforms import Float64Array
 from napari_fovea.vessels.measurement.measure_vessels import VesselMeasurements
 from napari_fovea.widgets.layers.new_layer import NewLayer
 from napari_fovea.widgets.layers.results import drawing_layer
-from napari_fovea.widgets.layers.sources import Source
+from napari_fovea.widgets.layers.sources import Source, drawn_at
 
 # In pixels. Pieces grow longer on a large image, so that napari draws no more than so many.
 PIECE_LENGTH = 3
@@ -24,7 +26,16 @@ ON_TOP = {"opacity": 1, "blending": "translucent_no_depth"}
 COLORMAP = "viridis"
 UNKNOWN, CHOSEN = (0.6, 0.6, 0.6, 1), (1, 0.1, 0.1, 1)
 JUNCTION_COLOURS = {"branching": "white", "crossing": "magenta"}
+FOVEAL_COLOUR = "#ffb000"
 FRAME_COLUMNS = {"T": "frame", "C": "channel"}
+
+
+class Click(NamedTuple):
+    """Where a mouse event lies in the world, under napari's names."""
+
+    position: Sequence[float]
+    view_direction: Sequence[float] | None
+    dims_displayed: Sequence[int]
 
 
 @dataclass(frozen=True)
@@ -49,7 +60,7 @@ class Centrelines:
         for row in rows:
             line = measured.centrelines[row]
             corners = _on_axes(np.vstack([line[:-1:spacing], line[-1]]), frames[row], grid)
-            pieces.append(np.stack([corners[:-1], np.diff(corners, axis=0)], axis=1))
+            pieces.append(_pieces(corners))
         owners = np.repeat(rows, [len(part) for part in pieces])
         return cls(np.concatenate(pieces), owners, rows[same])
 
@@ -66,6 +77,20 @@ class Centrelines:
         """The pixel halfway along a row's segment."""
         starts = self.pieces[self.owners == self.drawn_as[row], 0]
         return np.asarray(starts[len(starts) // 2])
+
+    def clicked(self, layer: Layer, click: Click, tolerance: float) -> Float64Array | None:
+        """The pixel on a centreline in view that is nearest to a click, if it is near enough."""
+        middles = self.pieces[:, 0] + self.pieces[:, 1] / 2
+        first = len(click.position) - layer.ndim
+        shown = [axis - first for axis in click.dims_displayed if axis >= first]
+        away = (drawn_at(layer, middles) - np.array(click.position)[first:])[:, shown]
+        if click.view_direction is not None:  # In 3D a click is a line of sight.
+            sight = np.array(click.view_direction)[first:][shown]
+            away -= np.outer(away @ sight, sight) / (sight @ sight)
+        off_slice = np.delete(middles - layer.world_to_data(click.position), shown, axis=1)
+        in_view = (np.abs(off_slice) < 1).all(axis=1)
+        distances = np.where(in_view, np.linalg.norm(away, axis=1), np.inf)
+        return middles[distances.argmin()] if distances.min() <= tolerance else None
 
 
 def colour_scale(column: pd.Series) -> tuple[Float64Array, float, float]:
@@ -104,6 +129,20 @@ def junction_layer(measured: VesselMeasurements, on: Source, record: dict[str, A
         **ON_TOP,
         **look,
     )
+
+
+def foveal_layer(measured: VesselMeasurements, on: Source, record: dict[str, Any]) -> NewLayer:
+    """The outline of each frame's foveal avascular zone. At least one must have been found."""
+    found = zip(measured.foveal_outlines, _frames(measured.summaries, on.grid), strict=True)
+    outlines = [_on_axes(line, frame, on.grid) for line, frame in found if line is not None]
+    pieces = np.concatenate([_pieces(outline) for outline in outlines])
+    look = {"edge_color": FOVEAL_COLOUR, "edge_width": 1.5, "vector_style": "line"}
+    name, part = f"{on.name} foveal zone", {**record, "part": "foveal zone"}
+    return drawing_layer("vectors", pieces, on, name, part, **ON_TOP, **look)
+
+
+def _pieces(corners: Float64Array) -> Float64Array:
+    return np.stack([corners[:-1], np.diff(corners, axis=0)], axis=1)
 
 
 def _frames(table: pd.DataFrame, grid: Grid) -> NDArray[np.intp]:

@@ -1,5 +1,6 @@
 """The Measure Vessels widget."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -8,12 +9,16 @@ import napari
 import pandas as pd
 from napari.layers import Image as ImageLayer
 from napari.layers import Labels, Layer, Shapes
-from qtpy.QtWidgets import QComboBox, QLabel, QWidget
+from qtpy.QtWidgets import QCheckBox, QComboBox, QHBoxLayout, QLabel, QPushButton, QWidget
 
-from napari_fovea.core.image import Image
 from napari_fovea.core.numerics.transforms import Float64Array
-from napari_fovea.vessels.measurement.measure_vessels import VesselMeasurements, measure_vessels
+from napari_fovea.vessels.measurement.measure_vessels import (
+    SETTINGS,
+    VesselMeasurements,
+    measure_vessels,
+)
 from napari_fovea.widgets.annotations import centrelines, regions
+from napari_fovea.widgets.annotations.retina_corrections import is_click
 from napari_fovea.widgets.base.job import Work
 from napari_fovea.widgets.base.panel import Panel
 from napari_fovea.widgets.controls.forms import Form
@@ -26,10 +31,15 @@ from napari_fovea.widgets.layers.sources import Source, as_keywords
 
 FIRST_COLOURING = "diameter"
 HISTOGRAM_BINS = 24
+# How far from a centreline a click may be, in screen pixels.
+CLICK_REACH = 15
+WORDS = {"_": " ", "faz": "foveal zone", "length mm": "mm of vessel", "mm2": "mm²", "mm3": "mm³"}
 # How the unit of length enters each measure that has one.
 UNITS = {
     **dict.fromkeys(("length", "diameter", "total_length", "mean_diameter"), "{unit}"),
-    "area_used": "{unit}²",
+    **dict.fromkeys(("mean_tissue_distance", "max_tissue_distance", "faz_perimeter"), "{unit}"),
+    **dict.fromkeys(("mean_avascular_area", "max_avascular_area", "faz_area"), "{unit}²"),
+    **dict.fromkeys(("area_used", "surface_area"), "{unit}²"),
     "volume_used": "{unit}³",
     "length_density": "{unit}/{unit}{power}",
 }
@@ -72,10 +82,27 @@ class MeasureVesselsPanel(Panel):
         form.add("Colour by", self.colour_by)
         form.addRow(self.colour_range)
         self._colouring.hide()
-        for widget in (self.summary, self._colouring, self.segments, self.histogram):
+        self.deleting, self.undo = QCheckBox("A click deletes a segment"), QPushButton("Undo")
+        self.deleting.setToolTip("Leaves it out of every measure. The mask stays as it is.")
+        self.undo.setToolTip("Puts back the segment that was deleted last.")
+        self._editing = QWidget()
+        row = QHBoxLayout(self._editing)
+        row.setContentsMargins(0, 0, 0, 0)
+        row.addWidget(self.deleting, 1)
+        row.addWidget(self.undo)
+        self._editing.hide()
+        for widget in (self._editing, self.summary, self._colouring, self.segments, self.histogram):
             self.below.addWidget(widget)
         self._lines: Layer | None = None
         self._chosen_row: int | None = None
+        self._drawn: list[Layer] = []
+        self._deleted: dict[Layer | None, list[list[float]]] = {}
+        self.deleting.toggled.connect(self._take_clicks)
+        self.undo.clicked.connect(self._undo)
+        self.vessels.changed.connect(self._editing.hide)
+        self.vessels.changed.connect(self._stop_deleting)
+        self._closing.closed.connect(self._stop_deleting)
+        self.outdated.connect(self._hide_results)
         self.colour_by.activated.connect(self._recolour)
         self.segments.row_chosen.connect(self._show_segment)
 
@@ -91,22 +118,33 @@ class MeasureVesselsPanel(Panel):
             # Beside a flat mask, a third axis can only be time.
             self.intensity.guess = Guess("Z" if source.grid.space == "ZYX" else "T")
             beside["intensity"] = self.source(self.intensity)
-        mask = source.image
-        return partial(_measure, source, mask, beside, outlines, self.settings.values())
+        settings = self.settings.values()
+        self._deleted = {key: at for key, at in self._deleted.items() if key in self.viewer.layers}
+        if deleted := self._deleted.get(self.vessels.layer):
+            settings["deleted"] = list(deleted)
+        return partial(_measure, source, beside, outlines, settings)
 
     def show_outcome(self, outcome: Outcome, layers: list[Layer]) -> None:
         self._report: _Report = outcome.detail
         self._lines, self._chosen_row = next(iter(layers), None), None
-        measured = self._report.measured
-        summaries, segments = map(self._with_units, (measured.summaries, measured.segments))
+        self._drawn, measured = layers, self._report.measured
+        has_deleted = bool(self._deleted.get(self.vessels.layer))
+        self.undo.setEnabled(has_deleted)
+        self._editing.setVisible(bool(layers) or has_deleted)
+        # Without a pixel size there is nothing to give per millimetre.
+        unknown = [name for name, cells in measured.summaries.items() if cells.isna().all()]
+        hidden = [*SETTINGS, *(name for name in unknown if "_per_mm" in str(name))]
+        shown = measured.summaries.drop(columns=hidden), measured.segments
+        summaries, segments = map(self._with_units, shown)
         if len(summaries) == 1:
             cells = summaries.astype(object).iloc[0].drop("flag")
             summaries = cells.rename_axis("measure").reset_index(name="value")
         self.summary.show_frame(self._named(measured.summaries), summaries)
-        self.segments.show_frame(self._named(measured.segments), segments)
+        settings = measured.summaries[SETTINGS].drop(columns="deleted_segments").iloc[0].to_dict()
+        self.segments.show_frame(self._named(measured.segments.assign(**settings)), segments)
         for widget in (self._colouring, self.segments, self.histogram):
-            widget.setVisible(bool(layers))
-        if not layers:
+            widget.setVisible(self._report.drawing is not None)
+        if self._report.drawing is None:
             return
         self.colour_by.clear()
         self.colour_by.addItems(list(measured.segments.columns.drop("unit")))
@@ -126,7 +164,51 @@ class MeasureVesselsPanel(Panel):
         summaries = self._report.measured.summaries
         words = {"unit": summaries["unit"][0], "power": "²" if "area_used" in summaries else "³"}
         unit = f" ({UNITS[column].format(**words)})" if column in UNITS else ""
-        return column.replace("_", " ") + unit
+        for code, word in WORDS.items():
+            column = column.replace(code, word)
+        return column + unit
+
+    def _hide_results(self) -> None:
+        self._stop_deleting()
+        for widget in (self._editing, self._colouring, self.histogram):
+            widget.hide()
+
+    def _take_clicks(self, is_on: bool) -> None:
+        callbacks = self.viewer.mouse_drag_callbacks
+        (callbacks.append if is_on else callbacks.remove)(self._on_press)
+
+    def _stop_deleting(self) -> None:
+        self.deleting.setChecked(False)
+
+    def _on_press(self, viewer: napari.Viewer, event: Any) -> Iterator[None]:
+        click = centrelines.Click(event.position, event.view_direction, event.dims_displayed)
+        if (yield from is_click(viewer, event)):
+            self.delete_at(click)
+
+    def delete_at(self, click: centrelines.Click) -> None:
+        """Measure again without the segment under `click`, if there is one."""
+        lines, drawing = self._lines, self._report.drawing
+        if drawing and lines is not None and lines in self.viewer.layers:
+            point = drawing.clicked(
+                lines,
+                click,
+                CLICK_REACH / self.viewer.scene.camera.zoom
+                + max(lines.scale[-2:]) * centrelines.PIECE_LENGTH,
+            )
+            if point is not None:
+                self._deleted.setdefault(self.vessels.layer, []).append(point.tolist())
+                self._measure_again()
+
+    def _undo(self) -> None:
+        if deleted := self._deleted.get(self.vessels.layer):
+            deleted.pop()
+            self._measure_again()
+
+    def _measure_again(self) -> None:
+        self.run()
+        for layer in self._drawn:
+            if layer in self.viewer.layers:
+                self.viewer.layers.remove(layer)
 
     def _colour_column(self) -> pd.Series:
         return self._report.measured.segments[self.colour_by.currentText()]
@@ -161,12 +243,11 @@ class MeasureVesselsPanel(Panel):
 
 def _measure(
     source: Source,
-    mask: Image,
     beside: dict[str, Source],
     outlines: list[Float64Array] | None,
     settings: dict[str, Any],
 ) -> Outcome:
-    recorded = settings | beside
+    mask, recorded = source.image, settings | beside
     given = as_keywords(recorded)
     if outlines:
         given["region"], recorded["region"] = regions.filled(outlines, source), outlines
@@ -178,9 +259,11 @@ def _measure(
         column = measured.segments[FIRST_COLOURING]
         layers.append(centrelines.centreline_layer(drawing, column, source, record))
         layers.append(centrelines.junction_layer(measured, source, record))
-    flags = [flag for flag in measured.summaries["flag"] if flag]
-    message = measured.report().message
+    if any(outline is not None for outline in measured.foveal_outlines):
+        layers.append(centrelines.foveal_layer(measured, source, record))
+    report = measured.report()
+    message = report.message
     # A float mask can mark its own field, with NaN.
     if not (mask.padding or source.record or "region" in given or mask.dtype.kind == "f"):
         message += "\nThis mask has no field of view, so densities are over the whole image."
-    return Outcome(layers, message, bool(flags), _Report(source.name, measured, drawing))
+    return Outcome(layers, message, report.is_doubtful, _Report(source.name, measured, drawing))
