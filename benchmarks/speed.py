@@ -1,36 +1,30 @@
-"""Speed beside the peers, memory, scaling and start-up: `make bench`.
+"""Every operation's speed through Python, the command and its widget: `make bench`.
 
-Every measurement has a process of its own. Times are wall clock, warm, and the best of three.
+`python benchmarks/speed.py WORD` times only the jobs with that word in their name. Each job has a
+process of its own. Times are wall clock, warm, and the better of two. It needs a display.
 """
 
 import json
-import os
 import subprocess
 import sys
 import tempfile
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 import psutil
-from speed_jobs import JOBS
+from speed_jobs import JOBS, Job
 
-START_UP = {
-    "import napari.layers": "import napari.layers",
-    "fuse": "fovea.fuse([picture, picture[::-1]])",
-    "register": "fovea.register(picture, np.roll(picture, 9, 0))",
-    "denoise": "fovea.denoise(picture)",
-    "segment_vessels": "fovea.segment_vessels(picture)",
-}
-PREAMBLE = (
-    "import numpy as np, napari_fovea as fovea; from skimage import data; picture = data.camera()"
-)
+import napari_fovea as fovea
+from napari_fovea.operations import PUBLIC
+
+IN_CHILD = "--measure"
 
 
-def seconds(work: Callable[[], object], repeats: int = 3) -> float:
-    work()
+def seconds(work: Callable[[], object], repeats: int = 2) -> float:
     times = []
     for _ in range(repeats):
         start = time.perf_counter()
@@ -39,65 +33,93 @@ def seconds(work: Callable[[], object], repeats: int = 3) -> float:
     return min(times)
 
 
-def extra_memory(work: Callable[[], object]) -> int:
-    """How far the resident size rises above what it was."""
+def seconds_and_memory(work: Callable[[], object]) -> tuple[float, int]:
+    """With how far the resident size rises above what it was."""
     process, done = psutil.Process(), threading.Event()
     sizes = [process.memory_info().rss]
 
     def watch() -> None:
-        while not done.wait(0.002):
+        while not done.wait(0.005):
             sizes.append(process.memory_info().rss)
 
     threading.Thread(target=watch).start()
-    work()
+    spent = seconds(work, 1)
     done.set()
-    return max(sizes) - sizes[0]
+    return spent, max(sizes) - sizes[0]
 
 
-def measure(name: str, what: str) -> dict[str, float]:
-    job = JOBS[name]
-    inputs = job.inputs(1)
-    ours = seconds(lambda: job.ours(inputs))
-    if what == "one core":
-        return {"seconds": ours}
-    with tempfile.TemporaryDirectory() as folder:
-        peers = {
-            f"× {peer}": seconds(prepare(inputs, Path(folder))) / ours
-            for peer, prepare in job.peers.items()
-        }
-    large = job.inputs(10**0.5)
-    memory = extra_memory(lambda: job.ours(large)) / sum(image.nbytes for image in large)
-    growth = seconds(lambda: job.ours(large), repeats=1) / ours
-    return {"seconds": ours, **peers, "10× pixels": growth, "memory": memory}
+def call(job: Job, images: list[fovea.Image]) -> object:
+    """The last required parameter takes all the images that are left."""
+    operation = PUBLIC[job.operation]
+    *first, last = (slot for slot in operation.slots.values() if slot.is_required)
+    rest = images[len(first) :]
+    given = [*images[: len(first)], rest if last.takes_several and rest[1:] else rest[0]]
+    return operation.function(*given, **job.settings)
 
 
-def in_a_process(name: str, what: str, threads: int) -> dict[str, float]:
-    environment = os.environ | {"NUMBA_NUM_THREADS": str(threads)}
-    command = [sys.executable, __file__, name, what]
-    return json.loads(subprocess.check_output(command, env=environment))
+def command(job: Job, files: list[Path]) -> Callable[[], object]:
+    operation = PUBLIC[job.operation]
+    out = files[0].with_name("out.ome.tif" if operation.parts else "out.csv")
+    options = [f"--{name}={value}" for name, value in job.settings.items()]
+    line = [Path(sys.executable).with_name("fovea"), operation.command, *files, *options]
+    return partial(
+        subprocess.run, [*line, "--out", out, "--overwrite"], check=True, capture_output=True
+    )
 
 
-def main() -> None:
-    rows = {}
-    for name in JOBS:
-        row = in_a_process(name, "all", 2)
-        alone = in_a_process(name, "one core", 1)["seconds"]
-        peers = ", ".join(f"{row.pop(key):.1f} {key}" for key in list(row) if key.startswith("×"))
-        rows[name] = {"faster by": peers, "second core": alone / row.pop("seconds"), **row}
-    print(pd.DataFrame(rows).T.infer_objects().round(1).to_string(), end="\n\n")
+def widget_seconds(job: Job, files: list[Path]) -> float:
+    """From pressing Run until the result is drawn."""
+    import napari
+    from qtpy.QtWidgets import QApplication
 
-    times = {}
-    for name, code in START_UP.items():
-        script = code if code.startswith("import") else f"{PREAMBLE}; {code}"
-        times[name] = seconds(
-            lambda script=script: subprocess.check_call([sys.executable, "-c", script])
-        )
-    print("A new process's first result, over the import:")
-    print((pd.Series(times) / times["import napari.layers"])[1:].round(1).to_string())
+    viewer = napari.Viewer()
+    viewer.layers.selection = set(viewer.open(files, plugin="napari-fovea"))
+    _, panel = viewer.window.add_plugin_dock_widget("napari-fovea", job.widget)
+    for name, value in job.settings.items():
+        panel.settings[name].value = value if isinstance(value, str) else str(value)
+
+    def press_run() -> None:
+        panel.run_button.click()
+        while panel.is_running:
+            QApplication.processEvents()
+            time.sleep(0.005)
+
+    spent = seconds(press_run)
+    viewer.close()
+    return spent
+
+
+def measure(job: Job, folder: Path) -> dict[str, object]:
+    images = job.images(1)
+    ours = seconds(partial(call, job, images), 3)
+    peers = [
+        f"{peer} {seconds(prepare(images, folder)) / ours:.1f}"
+        for peer, prepare in job.peers.items()
+    ]
+    large, memory = seconds_and_memory(partial(call, job, job.images(10)))
+    files = [fovea.write(image, folder / f"{at}.ome.tif") for at, image in enumerate(images)]
+    return {
+        "Python, s": ours,
+        "command, s": seconds(command(job, files), 1),
+        "widget, s": widget_seconds(job, files),
+        "10 × input, cost": round(large / ours, 1),
+        "its memory, MB": round(memory / 1e6),
+        "peer's time over ours": ", ".join(peers),
+    }
+
+
+def main(word: str = "") -> None:
+    rows = {
+        name: json.loads(subprocess.check_output([sys.executable, __file__, IN_CHILD, name]))
+        for name in JOBS
+        if word in name
+    }
+    print(pd.DataFrame.from_dict(rows, orient="index").round(2).to_string())
 
 
 if __name__ == "__main__":
-    if sys.argv[1:]:
-        print(json.dumps(measure(*sys.argv[1:])))
+    if IN_CHILD in sys.argv:
+        with tempfile.TemporaryDirectory() as scratch:
+            print(json.dumps(measure(JOBS[sys.argv[-1]], Path(scratch))))
     else:
-        main()
+        main(*sys.argv[1:])

@@ -1,141 +1,173 @@
-"""The jobs that speed.py times: inputs at any magnification, our call, and the peers' calls."""
+"""The jobs that speed.py times. Their images are open pictures or generated, at any size."""
 
-import subprocess
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 
 import cv2
 import numpy as np
-import SimpleITK as sitk  # noqa: N813
-import tifffile
+import speed_peers as peers
 from scipy import ndimage as ndi
-from skimage import data, filters, restoration
+from skimage import data
 
 import napari_fovea as fovea
-
-Inputs = list[np.ndarray]
-Call = Callable[[], object]
-ENFUSE_OPTIONS = "--exposure-weight=0 --saturation-weight=0 --contrast-weight=1 --hard-mask"
+from napari_fovea import Image
 
 
 @dataclass(frozen=True)
 class Job:
-    """A peer is given the inputs and a scratch folder, and returns the call to time."""
+    """`images` takes how many times the usual number of pixels they are to have."""
 
-    inputs: Callable[[float], Inputs]
-    ours: Callable[[Inputs], object]
-    peers: dict[str, Callable[[Inputs, Path], Call]]
-
-
-def sized(picture: np.ndarray, side: float) -> np.ndarray:
-    return cv2.resize(picture, (round(side),) * 2, interpolation=cv2.INTER_CUBIC)
+    operation: str
+    widget: str
+    images: Callable[[float], list[Image]]
+    settings: dict[str, object] = field(default_factory=dict)
+    peers: dict[str, peers.Peer] = field(default_factory=dict)
 
 
-def focus_stack(slices: int, zoom: float) -> Inputs:
-    sharp = sized(data.immunohistochemistry(), 1024 * zoom)
-    soft = cv2.GaussianBlur(sharp, (0, 0), 4 * zoom)
+def sized(picture: np.ndarray, side: float, times: float = 1) -> np.ndarray:
+    return cv2.resize(picture, (round(side * times**0.5),) * 2, interpolation=cv2.INTER_CUBIC)
+
+
+def noisy(scene: np.ndarray, sigma: float, seed: int = 0) -> np.ndarray:
+    return (scene + np.random.default_rng(seed).normal(0, sigma, scene.shape)).astype(np.float32)
+
+
+def tissue(side: float, times: float = 1) -> np.ndarray:
+    return sized(data.immunohistochemistry()[..., 2], side, times).astype(np.float32) / 255
+
+
+def focus_stack(slices: int, times: float) -> list[Image]:
+    sharp = sized(data.immunohistochemistry(), 1024, times)
+    soft = cv2.GaussianBlur(sharp, (0, 0), 4 * times**0.5)
     band = np.arange(len(sharp))[:, None, None] * slices // len(sharp)
-    return [np.where(band == index, sharp, soft) for index in range(slices)]
+    return [Image(np.where(band == index, sharp, soft)) for index in range(slices)]
 
 
-def turned_pair(zoom: float) -> Inputs:
-    scene = sized(data.immunohistochemistry()[..., 2], 640 * zoom).astype(np.float32) / 255
+def brackets(times: float) -> list[Image]:
+    light = (sized(data.coffee(), 1024, times) / 255) ** 2.2
+    exposed = ((stops * light).clip(0, 1) ** (1 / 2.2) for stops in (0.15, 1, 6))
+    return [Image((255 * picture).astype(np.uint8)) for picture in exposed]
+
+
+def fusion_and_sources(times: float) -> list[Image]:
+    sources = focus_stack(2, times)
+    return [fovea.fuse(sources).image, *sources]
+
+
+def turned_pair(times: float) -> list[Image]:
+    scene = tissue(640, times)
     views = scene, ndi.shift(ndi.rotate(scene, 8, reshape=False), (8, 12))
-    rng, inner = np.random.default_rng(0), slice(round(64 * zoom), round(576 * zoom))
+    inner = slice(len(scene) // 10, -len(scene) // 10)
+    return [Image(noisy(view, 0.02, seed)[inner, inner]) for seed, view in enumerate(views)]
+
+
+def smooth_noise(shape: tuple[int, ...], sigma: float, seed: int) -> np.ndarray:
+    values = ndi.gaussian_filter(
+        np.random.default_rng(seed).standard_normal(shape, np.float32), sigma
+    )
+    return values / values.std()
+
+
+def volume_pair(is_bent: bool, times: float) -> list[Image]:
+    shape = tuple(round(side * times ** (1 / 3)) for side in (64, 112, 112))
+    scene = np.tanh(2 * smooth_noise(shape, 5, 0)) + 0.4 * smooth_noise(shape, 1.5, 1)
+    moved = ndi.shift(ndi.rotate(scene, 3, (1, 2), reshape=False, order=1), (1, -3, 2), order=1)
+    if is_bent:
+        places = np.indices(shape, np.float32)
+        moved = ndi.map_coordinates(moved, places + 2 * np.sin(places[::-1] / 15), order=1)
+    pair = enumerate((scene, moved))
+    return [Image(noisy(one, 0.05, seed), "ZYX", units="mm") for seed, one in pair]
+
+
+def movie(side: int, frames: int, times: float) -> list[Image]:
+    rng, scene = np.random.default_rng(0), 60 * tissue(512) + 2
+    steps = rng.normal(0, 0.5, (round(frames * times), 2))
+    corners = 30 + np.cumsum(steps, 0).clip(-25, 25).astype(int)
+    views = [rng.poisson(scene[y : y + side, x : x + side]) for y, x in corners]
+    return [Image(np.array(views, np.float32), "TYX")]
+
+
+def tiles(times: float) -> list[Image]:
+    across, side, step = round(4 * times**0.5), 512, 460
+    scene = smooth_noise((across * step + side,) * 2, 2, 0)
+    places = [step * np.array(at) for at in np.ndindex(across, across)]
     return [
-        (view + rng.normal(0, 0.02, view.shape))[inner, inner].astype(np.float32) for view in views
+        Image(
+            noisy(10 + scene[y + seed % 5 :, x + seed % 3 :][:side, :side], 0.2, seed),
+            affine=[[1, 0, y], [0, 1, x], [0, 0, 1]],
+        )
+        for seed, (y, x) in enumerate(places)
     ]
 
 
-def noisy_image(zoom: float) -> Inputs:
-    scene = sized(data.camera(), 1024 * zoom) / 255
-    return [(scene + np.random.default_rng(0).normal(0, 0.1, scene.shape)).astype(np.float32)]
+def image_and_template(times: float) -> list[Image]:
+    scene = tissue(512) if times == 1 else noisy(np.tile(tissue(540), (3, 3)), 0.01)
+    return [Image(scene), Image(ndi.rotate(tissue(512), 20, reshape=False)[224:288, 224:288])]
 
 
-def fundus(zoom: float) -> Inputs:
-    return [sized(data.retina(), 1024 * zoom)]
+def tubes(times: float) -> np.ndarray:
+    """The distance from curves, which are where two smooth fields both pass through zero."""
+    shape = (64, *(round(192 * times**0.5),) * 2)
+    return 14 * np.hypot(smooth_noise(shape, 10, 0), smooth_noise(shape, 10, 1))
 
 
-def enfuse(images: Inputs, folder: Path) -> Call:
-    paths = [folder / f"{index}.tif" for index in range(len(images))]
-    for path, image in zip(paths, images, strict=True):
-        tifffile.imwrite(path, image)
-    command = ["enfuse", *ENFUSE_OPTIONS.split(), "--compression=none", "-o", folder / "out.tif"]
-    return partial(subprocess.run, [*command, *paths], check=True, capture_output=True)
+def noisy_picture(times: float) -> list[Image]:
+    return [Image(noisy(sized(data.camera(), 1024, times) / 255, 0.1))]
 
 
-def sift_then_ecc(fixed: np.ndarray, moving: np.ndarray) -> None:
-    sift = cv2.SIFT_create(contrastThreshold=0.01, enable_precise_upscale=True)
-    (fixed_keys, fixed_features), (moving_keys, moving_features) = (
-        sift.detectAndCompute((image.clip(0, 1) * 255).astype(np.uint8), None)
-        for image in (fixed, moving)
-    )
-    nearest = cv2.BFMatcher().knnMatch(fixed_features, moving_features, k=2)
-    good = [best for best, second in nearest if best.distance < 0.75 * second.distance]
-    start, _ = cv2.estimateAffinePartial2D(
-        np.float32([fixed_keys[match.queryIdx].pt for match in good]),
-        np.float32([moving_keys[match.trainIdx].pt for match in good]),
-    )
-    stop = (cv2.TERM_CRITERIA_EPS | cv2.TERM_CRITERIA_COUNT, 200, 1e-6)
-    cv2.findTransformECC(fixed, moving, start.astype(np.float32), cv2.MOTION_AFFINE, stop)
+def fundus(times: float) -> list[Image]:
+    return [Image(sized(data.retina(), 1024, times))]
 
 
-def mutual_information(*pair: np.ndarray) -> None:
-    fixed, moving = map(sitk.GetImageFromArray, pair)
-    method = sitk.ImageRegistrationMethod()
-    method.SetMetricAsMattesMutualInformation(50)
-    method.SetMetricSamplingStrategy(method.RANDOM)
-    method.SetMetricSamplingPercentage(0.15, 1)
-    method.SetInterpolator(sitk.sitkLinear)
-    method.SetOptimizerAsRegularStepGradientDescent(2.0, 1e-3, 200, gradientMagnitudeTolerance=1e-8)
-    method.SetOptimizerScalesFromPhysicalShift()
-    method.SetShrinkFactorsPerLevel([4, 2, 1])
-    method.SetSmoothingSigmasPerLevel([2, 1, 0])
-    centred = sitk.CenteredTransformInitializerFilter.GEOMETRY
-    start = sitk.CenteredTransformInitializer(fixed, moving, sitk.Similarity2DTransform(), centred)
-    method.SetInitialTransform(start)
-    method.Execute(fixed, moving)
+def vessel_volume(times: float) -> list[Image]:
+    return [Image(noisy(np.exp(-((tubes(times) / 2.5) ** 2)), 0.1), "ZYX")]
 
 
-def non_local_means(noisy: np.ndarray) -> None:
-    sigma = restoration.estimate_sigma(noisy)
-    restoration.denoise_nl_means(noisy, 5, 6, 0.6 * sigma, sigma=sigma)
+def vessel_mask(times: float) -> list[Image]:
+    return [Image(tubes(times) < 2.5, "ZYX")]
 
 
-def frangi(photograph: np.ndarray) -> None:
-    filters.frangi(photograph[..., 1])
+def retina_masks(times: float) -> list[Image]:
+    found = fovea.segment_retina(*fundus(times))
+    return [found.mask, found.disc]
 
 
-def in_memory(peer: Callable[..., None]) -> Callable[[Inputs, Path], Call]:
-    return lambda images, _: partial(peer, *images)
-
-
+FUSE, REGISTER, DRIFT = ("fuse", "Fuse"), ("register", "Register"), ("stabilize", "Correct Drift")
+DENOISE, SEGMENT = ("denoise", "Denoise"), ("segment_vessels", "Segment Vessels")
+ENFUSE, FRANGI = {"enfuse": peers.enfuse}, {"Frangi": peers.frangi}
+ITK, PHASE = {"SimpleITK": peers.mutual_information}, {"scikit-image": peers.phase_correlation}
 JOBS = {
-    "focus stack of ten": Job(partial(focus_stack, 10), fovea.fuse, {"enfuse": enfuse}),
-    **{
-        f"pair by {method}": Job(
-            partial(focus_stack, 2), partial(fovea.fuse, method=method), {"enfuse": enfuse}
-        )
-        for method in ("pcnn", "variational")
-    },
-    "register": Job(
-        turned_pair,
-        lambda pair: fovea.register(*pair, model="similarity"),
-        {"SIFT then ECC": in_memory(sift_then_ecc), "SimpleITK": in_memory(mutual_information)},
+    "focus stack of ten": Job(*FUSE, partial(focus_stack, 10), {}, ENFUSE),
+    "pair by pcnn": Job(*FUSE, partial(focus_stack, 2), {"method": "pcnn"}, ENFUSE),
+    "pair by variational": Job(*FUSE, partial(focus_stack, 2), {"method": "variational"}, ENFUSE),
+    "three exposures": Job(*FUSE, brackets, {}, {"enfuse": partial(peers.enfuse, options="")}),
+    "fusion quality": Job("fusion_quality", "Fusion Quality", fusion_and_sources),
+    "register a plane": Job(
+        *REGISTER, turned_pair, {}, ITK | {"SIFT then ECC": peers.sift_then_ecc}
     ),
-    "denoise": Job(
-        noisy_image,
-        lambda images: fovea.denoise(*images),
-        {"non-local means": in_memory(non_local_means)},
+    "register a volume": Job(*REGISTER, partial(volume_pair, False), {"model": "rigid"}, ITK),
+    "deform a volume": Job(
+        *REGISTER, partial(volume_pair, True), {"model": "deformable"}, {"demons": peers.demons}
     ),
-    **{
-        f"vessels by {method}": Job(
-            fundus,
-            lambda images, method=method: fovea.segment_vessels(*images, method),
-            {"Frangi": in_memory(frangi)},
-        )
-        for method in ("phase", "network")
-    },
+    "drift at 64 px": Job(*DRIFT, partial(movie, 64, 400), {}, PHASE),
+    "drift at 384 px": Job(*DRIFT, partial(movie, 384, 60), {}, PHASE),
+    "deformable drift": Job(
+        *DRIFT,
+        partial(movie, 256, 20),
+        {"model": "deformable"},
+        {"optical flow": peers.optical_flow},
+    ),
+    "match a template": Job("match_template", "Match Template", image_and_template),
+    "stitch 16 tiles": Job("stitch", "Stitch Tiles", tiles),
+    "denoise a plane": Job(*DENOISE, noisy_picture, {}, {"non-local means": peers.non_local_means}),
+    "denoise a movie": Job(*DENOISE, partial(movie, 256, 20)),
+    "vessels by phase": Job(*SEGMENT, fundus, {"method": "phase"}, FRANGI),
+    "vessels in a retina": Job(*SEGMENT, fundus, {}, FRANGI),
+    "vessels in a volume": Job(*SEGMENT, vessel_volume, {}, FRANGI),
+    "measure a volume": Job(
+        "measure_vessels", "Measure Vessels", vessel_mask, {}, {"skan": peers.skeleton_graph}
+    ),
+    "segment a retina": Job("segment_retina", "Segment Retina", fundus),
+    "measure a retina": Job("measure_retina", "Measure Retina", retina_masks),
 }

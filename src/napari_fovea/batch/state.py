@@ -15,8 +15,6 @@ from pathlib import Path
 from typing import Any, Literal
 from uuid import uuid4
 
-from filelock import FileLock, Timeout
-
 from napari_fovea.core.atomic import is_zarr
 from napari_fovea.core.errors import InputError
 
@@ -101,6 +99,8 @@ class BatchState:
     @contextmanager
     def opened(self) -> Iterator[None]:
         """Keep other batches out, and clear away what one that was killed has left."""
+        from filelock import FileLock, Timeout  # Slow to import, and one file needs no lock.
+
         self._home.mkdir(parents=True, exist_ok=True)
         try:
             held = FileLock(self._home / "lock").acquire(timeout=0)

@@ -1,11 +1,14 @@
 """The `fovea` command. Each subcommand is imported when it is called, so that help is quick."""
 
+import gc
 from importlib.metadata import version
 from pathlib import Path
 
 from cyclopts import App, Parameter
 
 from napari_fovea.operations import PUBLIC
+
+GARBAGE_THRESHOLD = 200_000
 
 app = App(
     name="fovea",
@@ -39,3 +42,12 @@ def demo(*, out: Path | None = None) -> int:
     from napari_fovea.demo import demo
 
     return explained(lambda: demo(out))
+
+
+def main() -> None:
+    """The program. Looking for garbage among freshly imported modules would take a fifth of it."""
+    gc.set_threshold(GARBAGE_THRESHOLD)
+    try:
+        app()
+    finally:
+        gc.freeze()

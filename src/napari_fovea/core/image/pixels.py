@@ -5,7 +5,6 @@ from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
-from scipy import ndimage as ndi
 
 from napari_fovea.core.image.arrays import Float32Array, Mask, computed, with_axes
 from napari_fovea.core.image.grid import Index
@@ -87,6 +86,8 @@ def fill_missing(values: Float32Array) -> tuple[Float32Array, Mask]:
         return values, missing
     if missing.all():
         return np.zeros_like(values), missing
+    from scipy import ndimage as ndi  # Slow to import, and most images have no gaps.
+
     nearest = ndi.distance_transform_edt(missing, return_distances=False, return_indices=True)
     return np.ascontiguousarray(values[:, *nearest]), missing
 
