@@ -121,3 +121,9 @@ def test_texture_beside_air_is_not_noise_that_grows(rng, name):
     clean = ndi.gaussian_filter(tissue * (40 + 0.7 * getattr(data, name)()[:192, :192]), 0.6)
     model = measure(clean + rng.normal(0, 2, clean.shape))
     assert np.sqrt(model.gain * 130 + model.offset) == pytest.approx(2, rel=0.2)
+
+
+def test_photon_noise_in_bright_moving_spots_still_grows(rng):
+    seeds = (rng.random((4, 192, 192)) < 0.02) * (np.hypot(*np.indices((192, 192)) - 96) < 45)
+    glow = 20 + ndi.gaussian_filter(seeds * 8000.0, (0, 2, 2))
+    assert between_frames(rng.poisson(glow)).gain == pytest.approx(1, rel=0.3)

@@ -18,7 +18,7 @@ from napari_fovea.core.image.pixels import OutputType, output_dtype
 from napari_fovea.core.parameters import Display, operation
 from napari_fovea.core.report import Report, channel_name
 from napari_fovea.denoising.channel import estimate_all
-from napari_fovea.denoising.neighbours import REACH, Series
+from napari_fovea.denoising.neighbours import Series
 from napari_fovea.denoising.network import STRIDE, load_denoiser, takes_neighbours
 from napari_fovea.denoising.noise import NoiseModel
 from napari_fovea.denoising.removal import Removal
@@ -132,7 +132,7 @@ def denoise(
     slices, own = as_image(as_slices(source)), slice_axes(source.grid)
     used = _chosen(neighbours, slices)
     network = load_denoiser(model, stack=used != "none")
-    notes = [f"Used up to {2 * REACH} neighbours in {used}."] if used != "none" else []
+    notes = [f"Used each frame's neighbours in {used}."] if used != "none" else []
     if used != "none" and not takes_neighbours(network):
         if neighbours != "auto":
             raise InputError(

@@ -39,7 +39,7 @@ class _Patches(NamedTuple):
     def of(cls, patches: Float32Array) -> "_Patches":
         return cls(patches.mean((1, 2), dtype=np.float64), spectrum.patch_power(patches))
 
-    def where(self, chosen: NDArray[np.bool_]) -> "_Patches":
+    def where(self, chosen: NDArray[np.bool_] | NDArray[np.intp]) -> "_Patches":
         return _Patches(self.means[chosen], self.power[chosen])
 
     def relative_to(self, model: NoiseModel) -> Float64Array:
@@ -99,11 +99,17 @@ def _with_neighbours(patches: Float32Array, frames: _Patches, alone: _Found) -> 
     model, kind = found = _within(near)
     if not model.sigma or len(relative := frames.relative_to(model)) < FEWEST_PATCHES:
         return alone
+    changes = near.relative_to(model)
     if model.sigma < alone.model.sigma:
         # Neighbours may share noise, such as a fixed pattern. It has the spectrum of noise.
-        return alone if spectrum.find_noise(relative, kind).variance > AGREEMENT else found
+        is_shared = spectrum.find_noise(relative, kind).variance > AGREEMENT
+        # Where the bright parts move, their differences hide how noise grows, and disprove nothing.
+        bright = near.where(_bins(near.means)[-1]).relative_to(model)
+        is_hidden = len(bright) >= FEWEST_PATCHES and (
+            spectrum.finest_power(bright) > LEAST_GROWTH * spectrum.finest_power(changes)
+        )
+        return alone if is_shared or is_hidden else found
     # Noise differs as much from any frame and at any place. A changing scene does not.
-    changes = near.relative_to(model)
     is_steady = far and (
         spectrum.flat_power(far[0].relative_to(model)).mean()
         < AGREEMENT * spectrum.flat_power(changes).mean()
@@ -133,12 +139,17 @@ def _without_texture(model: NoiseModel, kind: NoiseSpectrum, patches: _Patches) 
     if min(is_loud.sum(), (~is_loud).sum()) < PATCHES_A_BIN:
         return model
     parts = patches.where(~is_loud), patches.where(is_loud)
-    shares = [spectrum.find_noise(part.relative_to(model), kind).variance for part in parts]
-    if shares[1] > TEXTURE_SHARE * min(shares[0], 1):
+    in_quiet, in_loud = (part.relative_to(model) for part in parts)
+    if len(in_quiet) < PATCHES_A_BIN:
+        return model
+    share = spectrum.finest_power(in_loud) * spectrum.even_share(in_loud)
+    share /= spectrum.finest_power(in_quiet)
+    if share > TEXTURE_SHARE:
         return model
     quiet, loud = (float(np.median(part.means)) for part in parts)
-    low = shares[0] * float(np.median(variance[~is_loud]))
-    high = max(low, shares[1] * float(np.median(variance[is_loud])))
+    strength = spectrum.find_noise(in_quiet, kind).variance
+    low = strength * float(np.median(variance[~is_loud]))
+    high = max(low, strength * share * float(np.median(variance[is_loud])))
     gain = (high - low) / (loud - quiet)
     return replace(_line(patches, gain, low - gain * quiet), correlation=model.correlation)
 

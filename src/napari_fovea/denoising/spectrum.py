@@ -37,7 +37,9 @@ FAINTEST_CORRELATION = 0.17
 # far more than taking a little too much.
 CORRELATED_MARGIN = 0.3
 TEXTURE_UNEVENNESS = 0.3
+# Power that grows by more than this, down across either of these frequencies, is a scene's.
 TEXTURE_RISE = 2.4
+LOWEST_OCTAVES = 0.15, 0.2
 
 
 class NoiseSpectrum(NamedTuple):
@@ -61,13 +63,11 @@ def patch_power(patches: Float32Array) -> Float64Array:
 def find_noise(power: Float64Array, like: NoiseSpectrum | None = None) -> NoiseSpectrum:
     """The noise in patches of this `power`: of any kind, or else white or `like` another."""
     flat = flat_power(power)
-    flat += 1e-9 * flat.mean()
     white = _fit(flat, 0)
-    rise = flat[RADIUS < 0.15].mean() / flat[(RADIUS > 0.15) & (RADIUS < 0.3)].mean()
+    rise = max(flat[at > RADIUS].mean() / flat[RADIUS // at == 1].mean() for at in LOWEST_OCTAVES)
     if rise > TEXTURE_RISE and _unevenness(power, flat, FINE & ~FINEST) > TEXTURE_UNEVENNESS:
-        # Even the flattest patches are texture. Only what the smoothest of them allow is noise.
-        excess = max(_unevenness(power, flat, FINEST) - TEXTURE_UNEVENNESS / 2, 0)
-        return white._replace(variance=white.variance * float(np.exp(-3 * excess)))
+        # Even the flattest patches are texture.
+        return white._replace(variance=white.variance * even_share(power))
     if like:
         fit = _fit(flat, like.shape)
     else:
@@ -79,8 +79,13 @@ def find_noise(power: Float64Array, like: NoiseSpectrum | None = None) -> NoiseS
 
 def is_even(power: Float64Array) -> bool:
     """Whether the flatter patches differ from each other by no more than chance."""
-    flat = flat_power(power)
-    return _unevenness(power, flat + 1e-9 * flat.mean(), FINE & ~FINEST) < TEXTURE_UNEVENNESS / 2
+    return _unevenness(power, flat_power(power), FINE & ~FINEST) < TEXTURE_UNEVENNESS / 2
+
+
+def even_share(power: Float64Array) -> float:
+    """The share of the flatter patches' finest detail that even the smoothest of them hold."""
+    excess = _unevenness(power, flat_power(power), FINEST) - TEXTURE_UNEVENNESS / 2
+    return float(np.exp(-3 * max(excess, 0)))
 
 
 def finest_power(power: Float64Array) -> float:
@@ -108,7 +113,7 @@ def flat_power(power: Float64Array) -> Float64Array:
     result = np.empty(power.shape[1])
     for measured in (HALF, ~HALF):
         result[measured] = _flattest(power, COARSE & ~measured, FLAT_SHARE)[:, measured].mean(0)
-    return result
+    return result + 1e-9 * result.mean() + 1e-300
 
 
 def _flattest(power: Float64Array, judged_by: NDArray[np.bool_], share: float) -> Float64Array:
