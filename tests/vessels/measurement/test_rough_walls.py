@@ -38,7 +38,7 @@ def test_a_flat_ragged_vessel_is_one_segment_and_keeps_its_branch(seed):
     mask = roughened(np.hypot((z - 5.5) / 2, (y - 40) / 22), 1, (5, 1, 1), 0.15, 3, seed)
     summary = summary_of(mask, (5, 1, 1))
     assert (summary["segments"], summary["total_length"]) == (1, pytest.approx(160, rel=0.15))
-    mask[5:7, 40:115, 70:78] = True
+    mask[5:7, 40:115, 60 + 7 * seed : 68 + 7 * seed] = True
     assert summary_of(mask, (5, 1, 1))["segments"] == 3
 
 

@@ -84,10 +84,20 @@ def _without_spurs(
     for root, found in spurs.items():
         if len(found) == degree[root]:  # A stub keeps its longest two, as one short vessel.
             dropped.difference_update(sorted(found, key=lambda path: path.length)[-2:])
-    for path in [path for path in paths if path not in dropped]:
-        for root in {path.start, path.end}:
-            if len(found := spurs.get(root, [])) == degree[root] - 1 > 1:
-                dropped.difference_update(_continuation(path.leaving(root), found))
+    arms = defaultdict(list)
+    for path in paths:
+        for root in (path.start, path.end):
+            if root in spurs and path not in dropped:
+                arms[root].append(path.leaving(root))
+    stubby = {path for path, _ in doubtful}
+    for root, kept in arms.items():
+        if len(kept) == 1:
+            dropped.difference_update(_continuation(kept[0], spurs[root]))
+        elif found := [spur for spur in spurs[root] if spur in stubby]:
+            # A wide vessel does not end where a thin branch leaves it.
+            *_, thinner, widest = sorted(path.radii.mean() for path in kept)
+            if 1.5 * thinner < widest:
+                dropped.discard(max(found, key=lambda spur: spur.radii.sum()))
     return [path for path in paths if path not in dropped]
 
 
