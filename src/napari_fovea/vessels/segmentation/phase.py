@@ -29,6 +29,8 @@ BACKGROUND_ZOOM = 1 / 6
 HAT_WINDOW, LITERAL_HAT_WINDOW = 3, 15
 LITERAL_RIM = 10
 PADDING = 16
+# A line's energy is under this many times its height. More is the ringing round a tip.
+MOST_ENERGY = 2.0
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,8 @@ def phase_congruency(plane: Float32Array, field: Mask, settings: Congruency) -> 
     rows, columns = plane.shape
     shape = tuple(fft.next_fast_len(length + 2 * PADDING, real=True) for length in plane.shape)
     padding = (PADDING, shape[0] - rows - PADDING), (PADDING, shape[1] - columns - PADDING)
-    spectrum = fft.fft2(np.pad(plane, padding, "symmetric"))
+    padded = np.pad(plane, padding, "symmetric")
+    spectrum = fft.fft2(padded)
     radial, angular = log_gabor_bank(shape, settings)
     inner = np.s_[..., PADDING : PADDING + rows, PADDING : PADDING + columns]
 
@@ -91,7 +94,7 @@ def phase_congruency(plane: Float32Array, field: Mask, settings: Congruency) -> 
 
     def line_congruency(wedge: Float32Array) -> Float32Array:
         (responses, threshold), ratio = filtered(wedge), np.empty(shape, np.float32)
-        _line_congruency(responses.view(np.float32), threshold, settings.epsilon, ratio)
+        _line_congruency(responses.view(np.float32), padded, threshold, settings.epsilon, ratio)
         return ratio
 
     def energy_and_amplitude(wedge: Float32Array) -> Float32Array:
@@ -181,7 +184,11 @@ def _pass_bands(
 
 @kernel
 def _line_congruency(
-    responses: Float32Array, threshold: float, epsilon: float, ratio: Float32Array
+    responses: Float32Array,
+    heights: Float32Array,
+    threshold: float,
+    epsilon: float,
+    ratio: Float32Array,
 ) -> None:
     """The even responses' sum above the threshold, over the amplitudes' sum and `epsilon`.
 
@@ -198,7 +205,8 @@ def _line_congruency(
                 energy[place] += even
                 amplitude[place] += np.sqrt(even * even + odd * odd)
         for place in range(len(energy)):
-            energy[place] = max(energy[place], np.float32(0)) / amplitude[place]
+            most = np.float32(MOST_ENERGY) * heights[row, place]
+            energy[place] = max(min(energy[place], most), np.float32(0)) / amplitude[place]
 
 
 @kernel
