@@ -39,6 +39,13 @@ class NewLayer:
         return layer
 
 
+def plane_placement(layer: NewLayer) -> dict[str, Any]:
+    """Keywords that lay a 2D layer on the pixels of every slice of `layer`."""
+    own = layer.options
+    placement = {key: own[key][-2:] for key in ("scale", "translate", "units") if key in own}
+    return placement | ({"affine": own["affine"][-3:, -3:]} if "affine" in own else {})
+
+
 def colour_thumbnail(image: Image, limits: tuple[float, float]) -> NDArray[np.uint8] | None:
     """One for colour beyond 0 to 1 that is not uint8, which napari's own shows as white."""
     if not image.grid.is_colour or image.dtype == np.uint8 or limits[1] <= 1:
