@@ -8,7 +8,7 @@ ON_A_DISPLAY := $(if $(filter Linux,$(shell uname)),xvfb-run -a -s "-screen 0 14
 PACKAGES_dev := xvfb xauth
 # Training needs PyTorch, which has no floor among the base dependencies.
 OLDEST_TESTS ?= --ignore tests/training --ignore tests/widgets/test_train_denoiser.py
-PACKAGES_bench := enfuse
+PACKAGES_bench := enfuse xvfb xauth
 
 .PHONY: demo test test-oldest lint bench screenshots
 
@@ -18,8 +18,9 @@ demo: .venv/all
 test: .venv/dev
 	$(ON_A_DISPLAY) $(BIN)/pytest
 
+# With a cache of its own, since each numba discards the kernels that another compiled.
 test-oldest: .venv/oldest/installed
-	$(ON_A_DISPLAY) .venv/oldest/bin/pytest $(OLDEST_TESTS)
+	NUMBA_CACHE_DIR=$(CURDIR)/.venv/oldest/kernels $(ON_A_DISPLAY) .venv/oldest/bin/pytest $(OLDEST_TESTS)
 
 lint: .venv/dev
 	$(BIN)/ruff check
@@ -28,8 +29,8 @@ lint: .venv/dev
 	$(BIN)/lint-imports
 	$(BIN)/npe2 validate --imports napari-fovea
 
-bench: .venv/bench
-	$(BIN)/python benchmarks/speed.py
+bench: .venv/all .venv/bench
+	$(ON_A_DISPLAY) $(BIN)/python benchmarks/speed.py
 
 screenshots: .venv/dev
 	$(ON_A_DISPLAY) $(BIN)/python scripts/screenshots.py docs/images

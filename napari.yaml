@@ -46,7 +46,7 @@ contributions:
       title: Run Recipe
       python_name: napari_fovea.widgets.panels.run_recipe:RunRecipePanel
     - id: napari-fovea.save_recipe
-      title: Save the Selected Layer's Recipe
+      title: Save the Selected Layers' Recipe
       python_name: napari_fovea.widgets.plugin.save_recipe:save_selected_recipe
     - id: napari-fovea.open
       title: Open with Fovea

@@ -30,3 +30,13 @@ jobs:
         run: |
           python -m pip install --editable ".[dev]"
           python -m pytest
+
+  oldest:
+    runs-on: ubuntu-latest
+    timeout-minutes: 90
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: make test-oldest

@@ -14,6 +14,7 @@ from medical_phantom import dataset, save
 from PIL import Image as Picture
 
 import napari_fovea as fovea
+from napari_fovea.io.cautions import FileWarning
 from napari_fovea.io.formats import can_read
 from napari_fovea.io.series import SeveralSeriesError
 
@@ -208,9 +209,9 @@ def write_slices(folder, names):
 @pytest.mark.parametrize(
     "names",
     [
-        ["s1.png", "s2.PNG", "S10.png", "s011.png"],
-        ["z_-10.tif", "z_-2.tif", "z_0.tiff", "z_3.tif"],
-        ["slice-1.png", "slice-2.png", "slice-10.png", "slice-11.png"],
+        ["s8.png", "s9.PNG", "S10.png", "s011.png"],
+        ["z_-10.tif", "z_-5.tif", "z_0.tiff", "z_5.tif"],
+        ["slice-8.png", "slice-9.png", "slice-10.png", "slice-11.png"],
         ["1 near.png", "2 middle.png", "10 far.png", "11 end.png"],
     ],
 )
@@ -223,6 +224,18 @@ def test_slices_come_in_natural_order(tmp_path, names):
     assert (image.data[:, 0, 0].tolist(), image.name) == ([0, 1, 2, 3], "срезы 1")
     assert sum(map(can_read, folder.iterdir())) == 4
     assert can_read(folder)
+
+
+@pytest.mark.parametrize("pattern", ["z{}.png", "t1_slice_{:03}.png", "t{}.png", "DSC_{:04}.png"])
+def test_a_gap_in_the_numbers_is_refused_in_depth_and_else_told(tmp_path, pattern):
+    names = [pattern.format(number) for number in (1, 2, 3, 7, 8)]
+    write_slices(tmp_path / "a", names)
+    is_depth, told = "z" in pattern or "slice" in pattern, "gap between 3 and 7"
+    with (pytest.raises if is_depth else pytest.warns)(
+        fovea.InputError if is_depth else FileWarning, match=told
+    ):
+        fovea.read(tmp_path / "a")
+    assert fovea.read([tmp_path / "a" / name for name in names]).shape[0] == 5
 
 
 def test_names_that_count_along_two_axes(tmp_path):

@@ -1,4 +1,6 @@
 import pickle
+import subprocess
+import sys
 import tracemalloc
 from threading import Lock
 
@@ -17,6 +19,8 @@ import napari_fovea as fovea
 from napari_fovea.core.errors import Cancelled
 from napari_fovea.core.execution.progress import Monitor, monitored
 from napari_fovea.core.image.metadata import Metadata
+from napari_fovea.core.image.padding import Padding
+from napari_fovea.core.image.pixels import load
 from napari_fovea.io import read as reading
 
 FULL_FORMATS = [".ome.tif", ".ome.zarr", ".nii", ".nii.gz"]
@@ -53,6 +57,7 @@ def test_everything_survives(tmp_path, rng, suffix):
 @pytest.mark.parametrize("suffix", FULL_FORMATS)
 @settings(max_examples=12)
 @given(data=st.data())
+@pytest.mark.filterwarnings("ignore:.*right angles")
 def test_any_axes_type_and_orientation_survive(tmp_path_factory, suffix, data):
     extra = data.draw(st.sampled_from(["", "Z", "T", "C", "S", "TZ", "ZC", "TS", "TCZ"]))
     axes = "".join(data.draw(st.permutations(extra + "YX")))
@@ -111,6 +116,32 @@ def test_a_calibration_changed_by_another_program_wins(tmp_path, rng):
     assert fovea.read(tmp_path / "moved.nii").spacing[-3:] == (3, 3, 3)
 
 
+@pytest.mark.parametrize("largest", [0, 1 << 26])
+@pytest.mark.parametrize("suffix", [".ome.tif", ".ome.zarr", ".nii.gz"])
+@pytest.mark.parametrize("axes", ["TYX", "TZYX"])
+def test_a_mask_keeps_its_field_of_view_and_flags(
+    tmp_path, rng, monkeypatch, axes, suffix, largest
+):
+    monkeypatch.setattr(reading, "LARGEST_LOADED", largest)
+    field = rng.random((2, 3, 20, 24)[-len(axes) :]) > 0.3
+    pixels, details = field & (rng.random(field.shape) > 0.8), Metadata(flags={(1, 0): "blurred"})
+    mask = fovea.Image(pixels, axes, details=details, padding=Padding.around(field, axes))
+    again = fovea.read(fovea.write(mask, tmp_path / f"a{suffix}"))
+    assert (again.is_labels, again.flags) == (True, {(1, 0): "blurred"})
+    np.testing.assert_array_equal(load(again, {}, axes), np.where(field, pixels, np.nan))
+
+
+def test_small_files_need_neither_dask_nor_zarr_nor_pandas(tmp_path):
+    code = (
+        "import sys, numpy, napari_fovea as fovea\n"
+        "for name, shape in [('a.png', (40, 50, 3)), ('a.ome.tif', (5, 40, 50))]:\n"
+        "    fovea.read(fovea.write(numpy.ones(shape, 'u1'), name))\n"
+        "print(*sys.modules)"
+    )
+    loaded = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True).split()
+    assert not {"dask", "zarr", "pandas", "numba"} & set(loaded)
+
+
 def test_a_note_of_format_1_is_read(tmp_path):
     grid = {"shape": [4, 5], "axes": "YX", "affine": np.eye(3).tolist(), "units": ["pixel"] * 2}
     path = fovea.write(np.ones((4, 5), np.uint8), tmp_path / "a.zarr")
@@ -126,7 +157,7 @@ def test_a_note_of_format_1_is_read(tmp_path):
     }
     image = fovea.read(path)
     assert (image.modality, image.affine[0, 1]) == ("CT", 1)
-    assert image.details == Metadata(intensity_unit="HU", is_labels=True)
+    assert image.details == Metadata(intensity_unit="HU", is_labels=True, modality="CT")
 
 
 @pytest.mark.parametrize("shape", [(9, 7), (9, 7, 3), (9, 7, 4)])
@@ -145,7 +176,6 @@ def test_png_keeps_its_bits(tmp_path, rng, shape, dtype):
         ("a.png", (8, 8), "int16"),
         ("a.png", (5, 8, 8), "uint8"),
         ("a.ome.tif", (8, 8), "int64"),
-        ("a.nii", (8, 8, 3), "uint16"),
         ("a.jpg", (8, 8), "uint8"),
     ],
 )

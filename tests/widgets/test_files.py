@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import tifffile
 from medical_phantom import VIEWS, assert_beads_in_place, dataset, dicom_series, save
+from microscope_files import lif
 from napari.components import ViewerModel
 from napari.settings import get_settings
 from npe2 import PluginManager
@@ -11,9 +12,11 @@ from qtpy.QtWidgets import QApplication, QInputDialog, QLineEdit
 import napari_fovea as fovea
 from napari_fovea.core.image.calibration import Calibration
 from napari_fovea.core.image.metadata import Metadata
+from napari_fovea.io import formats
 from napari_fovea.widgets.layers.geometry import Guess, layer_matrix
 from napari_fovea.widgets.layers.sources import Source
 from napari_fovea.widgets.plugin import open_files
+from napari_fovea.widgets.plugin.upright import keep_upright
 
 SUFFIXES = [".ome.tif", ".ome.zarr", ".nii.gz"]
 
@@ -98,6 +101,40 @@ def test_monochrome1_is_shown_inverted_also_after_saving(tmp_path):
         assert shown.contrast_limits == [0, 479]
 
 
+def test_the_file_s_colours_and_window_are_shown_and_the_user_s_are_saved(tmp_path):
+    details = Metadata(channel_colours=("#ff8000", "", "#00ff00"), window=(10, 90))
+    pixels = np.zeros((3, 20, 24), np.uint8)
+    pixels[:, 0, 0] = 200, 1, 1
+    image, viewer = (
+        fovea.Image(pixels, "CYX", details=details),
+        ViewerModel(),
+    )
+    layers = viewer.open(fovea.write(image, tmp_path / "a.ome.tif"), plugin="napari-fovea")
+    shown = [layer.colormap.map(np.ones(1))[0, :3] for layer in layers]
+    np.testing.assert_allclose(shown, [(1, 0.5, 0), (1, 0, 1), (0, 1, 0)], atol=0.01)
+    assert [layer.contrast_limits for layer in layers[:2]] == [[10, 90], [0, 1]]
+    layers[2].colormap = "blue"
+    saved = fovea.read(*viewer.layers.save(str(tmp_path / "b.ome.tif")))
+    assert saved.details.channel_colours == ("#ff8000", "#ff00ff", "#0000ff")
+
+
+def test_side_views_of_a_scan_have_the_head_up(tmp_path):
+    keep_upright(viewer := ViewerModel())
+    viewer.open(dicom_series(tmp_path), plugin="napari-fovea")
+    views = []
+    for _ in range(4):
+        viewer.dims.roll()
+        views.append((viewer.dims.displayed, str(viewer.scene.camera.orientation2d[0])))
+    assert set(views) == {((0, 1), "up"), ((0, 2), "up"), ((1, 2), "down")}
+
+
+def test_an_xz_scan_shows_its_depth(tmp_path):
+    keep_upright(viewer := ViewerModel())
+    path = lif(tmp_path / "a.lif", {"xz": (np.zeros((20, 24), np.uint8), "ZX", {}, "")})
+    viewer.open(path, plugin="napari-fovea")
+    assert viewer.dims.displayed == (0, 2)
+
+
 def test_an_unnamed_stack_is_depth_or_time_as_each_widget_needs(tmp_path):
     tifffile.imwrite(tmp_path / "a.tif", np.zeros((5, 20, 24), np.uint8))
     (layer,) = opened(tmp_path / "a.tif")
@@ -119,7 +156,11 @@ def test_a_colour_pyramid_is_a_multiscale_layer(tmp_path, rng):
 def test_napari_keeps_its_own_formats(tmp_path):
     for name in ("a.png", "a.jpg", "a.jpeg", "a.ppm"):
         assert "napari-fovea" not in readers_of(name)
-    assert "napari-fovea" in readers_of("A.NII.GZ")
+    for name in ("a.csv", "a.h5", "a.mp4", "a.geojson"):
+        assert "napari-fovea" not in readers_of(name)
+    ours = [f"A{suffix.upper()}" for suffix, kind in formats.SUFFIXES.items() if kind != "pictures"]
+    for name in (*ours, "a.gif", "I1", "IM0001", "ABCDEFGHI", "1.2.840.5", "MR.1.3.12.2007"):
+        assert "napari-fovea" in readers_of(name), name
     viewer = ViewerModel()
     viewer.add_image(np.zeros((20, 24), np.uint8))
     for name, written in (("a.tif", "a.tif"), ("b", "b.tif")):
@@ -158,7 +199,7 @@ def test_the_file_menu_opens_files_and_folders(viewer, tmp_path, monkeypatch):
     )
     monkeypatch.setattr(QInputDialog, "getItem", lambda *asked, editable: (asked[-1][1], True))
     choose_in_the_file_menu(viewer, tmp_path / "study")
-    assert viewer.layers["study"].metadata["modality"] == "PT"
+    assert viewer.layers["study PT no 2"].metadata["modality"] == "PT"
     assert get_settings().plugins.extension2reader == preferences
 
 

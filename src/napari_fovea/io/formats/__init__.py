@@ -37,7 +37,7 @@ SIGNATURES = {
     "czi": (b"ZISRAWFILE",),
     "nrrd": (b"NRRD0",),
 }
-FOLDERS = ("czi", "dicom", "ome_zarr", "tiff")
+FOLDERS = ("czi", "dicom", "lif", "ome_zarr", "tiff")
 DICOM_PREAMBLE = 128
 DICOM_MARK = b"DICM"
 # Old files have no mark. They start with an early element of group 8, and its type or length.

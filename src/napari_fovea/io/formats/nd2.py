@@ -84,7 +84,7 @@ class _Experiment:
         if [axis for axis in self.loops if axis in "TZ"] == ["Z", "T"]:
             numbers = numbers.T
         numbers = numbers.reshape(self.loops.get("T", 1), self.loops.get("Z", 1))
-        taken = numbers[numbers.max(axis=1) < self.nd2.attributes.sequenceCount]
+        taken: NDArray[np.intp] = numbers[numbers.max(axis=1) < self.nd2.attributes.sequenceCount]
         if not len(taken):
             raise damaged(self.file.path)
         if len(taken) < len(numbers):

@@ -25,6 +25,7 @@ COLORMAPS = {
     **{"#ff0000": "red", "#00ff00": "green", "#0000ff": "blue", "#ffffff": "gray"},
     **{"#00ffff": "cyan", "#ff00ff": "magenta", "#ffff00": "yellow"},
 }
+LEAST_OF_WINDOW = 0.05
 INVERTED_GREY = "gray_r"
 # No axis has this name, so each widget reads it as its own kind of stack: depth, or time.
 OPEN_LABEL = "stack"
@@ -115,11 +116,10 @@ def _swapped(image: Image, swap: dict[str, str]) -> Image:
 def _layer(image: Image, name: str, origin: dict[str, Any], **look: Any) -> NewLayer:
     grid, details = image.grid.with_samples(1), image.details
     arrays = [image.data, *image.levels]
-    more = origin
     is_open = details.guessed_axes == "Z" and grid.axes == "ZYX"
     options = {
         "name": name,
-        "metadata": metadata_of(image, **more),
+        "metadata": metadata_of(image, **origin),
         "multiscale": bool(image.levels),
         "units": grid.units,
         "axis_labels": (OPEN_LABEL, "Y", "X") if is_open else tuple(grid.axes),
@@ -133,22 +133,25 @@ def _layer(image: Image, name: str, origin: dict[str, Any], **look: Any) -> NewL
         del look["colormap"]
     look |= {
         "rgb": image.grid.is_colour,
-        "contrast_limits": details.window
-        or _contrast(Image(arrays[-1], image.axes) if image.levels else image),
+        "contrast_limits": _contrast(image),
     }
     return NewLayer(data, options | look, "image")
 
 
-def _contrast(image: Image) -> tuple[float, float]:
+def _contrast(image: Image) -> tuple[float, ...]:
     """napari would take that of a lazy stack from its first plane."""
     if image.dtype == np.uint8 and image.grid.is_colour:
         return 0, 255
     try:
-        low, high = value_range(image)
+        low, high = value_range(Image(image.levels[-1], image.axes) if image.levels else image)
     except InputError:
         if image.dtype.kind != "f":
             raise
         low = high = 0  # Only NaN, which can still be shown.
+    # A header that was copied from another image brings a window that would show nothing.
+    start, end = image.details.window or (0, 0)
+    if min(high, end) - max(low, start) > LEAST_OF_WINDOW * (end - start):
+        return start, end
     return contrast_limits(min(low, 0) if image.grid.is_colour else low, high)
 
 

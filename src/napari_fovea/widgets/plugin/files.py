@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import napari
 from napari.layers import Layer
 
 from napari_fovea.core.errors import InputError
@@ -13,6 +14,7 @@ from napari_fovea.io.read import read
 from napari_fovea.io.series import SeveralSeriesError
 from napari_fovea.io.write import write
 from napari_fovea.widgets.layers.file_layers import image_of, layers_of
+from napari_fovea.widgets.plugin.upright import keep_upright
 
 LayerData = tuple[Any, dict[str, Any], str]
 Paths = str | Sequence[str]
@@ -31,6 +33,7 @@ def read_layers(path: Paths) -> list[LayerData]:
             f"'{error.name}' holds {len(error.choices)} series: choose one with "
             "File > IO Utilities > Open with Fovea."
         ) from None
+    keep_upright(napari.current_viewer())
     return layer_data(image)
 
 

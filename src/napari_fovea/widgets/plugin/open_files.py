@@ -5,9 +5,10 @@ from pathlib import Path
 
 import napari
 from napari.utils.history import get_open_history, update_open_history
-from napari.utils.notifications import show_error, show_info
+from napari.utils.notifications import show_error, show_info, show_warning
 from qtpy.QtWidgets import (
     QApplication,
+    QCheckBox,
     QDialog,
     QFileDialog,
     QInputDialog,
@@ -15,12 +16,14 @@ from qtpy.QtWidgets import (
     QWidget,
 )
 
-from napari_fovea.io.formats import file_format
+from napari_fovea.io.cautions import collected_cautions
+from napari_fovea.io.formats import is_dicom
 from napari_fovea.io.read import read
 from napari_fovea.io.series import SeveralSeriesError
 from napari_fovea.widgets.base.job import Job, polling_timer
 from napari_fovea.widgets.layers.file_layers import layers_of
 from napari_fovea.widgets.layers.results import Outcome
+from napari_fovea.widgets.plugin.upright import keep_upright
 
 TITLE = "Open with Fovea"
 PROGRESS_STEPS = 100
@@ -30,20 +33,28 @@ def open_with_fovea() -> None:
     viewer, window = napari.current_viewer(), QApplication.activeWindow()
     dialog = FileOrFolderDialog(window)
     paths = [Path(name) for name in dialog.selectedFiles()] if dialog.exec() else []
+    suv = dialog.suv.isChecked()
     dialog.deleteLater()
     if paths:
         update_open_history(str(paths[0]))
-        open_paths(viewer, paths, window)
+        open_paths(viewer, paths, window, suv=suv)
 
 
-def open_paths(viewer: napari.Viewer, paths: Sequence[Path], window: QWidget | None = None) -> None:
+def open_paths(
+    viewer: napari.Viewer,
+    paths: Sequence[Path],
+    window: QWidget | None = None,
+    *,
+    suv: bool = False,
+) -> None:
     """Each path as an image of its own, but DICOM files together, as the slices that they are."""
-    dicom = [path for path in paths if path.is_file() and file_format(path) == "dicom"]
+    dicom = [path for path in paths if path.is_file() and is_dicom(path)]
+    keep_upright(viewer)
     for group in filter(None, [dicom, *([path] for path in paths if path not in dicom)]):
-        outcome = _read_with_progress(group, None, window)
+        outcome = _read_with_progress(group, None, suv, window)
         if isinstance(outcome, Outcome) and isinstance(outcome.detail, SeveralSeriesError):
             series = ask_which_series(outcome.detail, window)
-            outcome = _read_with_progress(group, series, window) if series else None
+            outcome = _read_with_progress(group, series, suv, window) if series else None
         if outcome is None:
             return
         if isinstance(outcome, str):
@@ -51,6 +62,8 @@ def open_paths(viewer: napari.Viewer, paths: Sequence[Path], window: QWidget | N
             continue
         for layer in outcome.layers:
             viewer.add_layer(layer.create())
+        for sentence in outcome.detail:
+            show_warning(sentence)
         if outcome.message:
             show_info(outcome.message)
 
@@ -69,6 +82,8 @@ class FileOrFolderDialog(QFileDialog):
         super().__init__(window, f"{TITLE}: choose files or a folder", get_open_history()[0])
         self.setOption(QFileDialog.Option.DontUseNativeDialog)
         self.setFileMode(QFileDialog.FileMode.ExistingFiles)
+        self.suv = QCheckBox("Show PET in SUV (by body weight)")
+        self.layout().addWidget(self.suv, self.layout().rowCount(), 1)
 
     def accept(self) -> None:
         if any(Path(name).is_dir() for name in self.selectedFiles()):
@@ -78,10 +93,10 @@ class FileOrFolderDialog(QFileDialog):
 
 
 def _read_with_progress(
-    paths: Sequence[Path], series: int | None, window: QWidget | None
+    paths: Sequence[Path], series: int | None, suv: bool, window: QWidget | None
 ) -> Outcome | str | None:
     """The outcome, the sentence that says why there is none, or None if the user cancels."""
-    job, found = Job(lambda: _read(paths, series)), []
+    job, found = Job(lambda: _read(paths, series, suv)), []
     dialog = QProgressDialog(f"Opening {paths[0].name}", "Cancel", 0, PROGRESS_STEPS + 1, window)
     dialog.setWindowTitle(TITLE)
 
@@ -101,9 +116,11 @@ def _read_with_progress(
     return found[0] if found else None
 
 
-def _read(paths: Sequence[Path], series: int | None) -> Outcome:
+def _read(paths: Sequence[Path], series: int | None, suv: bool) -> Outcome:
+    """Its `detail` holds the series to choose from, or else the cautions."""
     try:
-        image = read(paths, series=series)
+        with collected_cautions() as cautions:
+            image = read(paths, series=series, suv=suv)
     except SeveralSeriesError as error:
         return Outcome(detail=error)
     message = ""
@@ -112,4 +129,4 @@ def _read(paths: Sequence[Path], series: int | None) -> Outcome:
             f"'{image.name}' does not name its axes, so {image.axes} is a guess: "
             "each Fovea widget lets you correct it."
         )
-    return Outcome(layers_of(image), message)
+    return Outcome(layers_of(image), message, detail=cautions)

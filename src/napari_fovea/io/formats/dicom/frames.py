@@ -114,10 +114,8 @@ def _frame(file: File, dataset: Dataset, index: int, count: int, cine: float | N
     side = fields.text("ImageLaterality", "FrameLaterality", "Laterality")
     kind = fields.words("FrameType", "ImageType")
     series = (
-        fields.text("StudyInstanceUID"),
         fields.text("SeriesInstanceUID"),
         stands_alone and (fields.text("ConcatenationUID") or identity),
-        details.frame_of_reference,
         details.modality,
         details.inverted,
         shape,
@@ -156,7 +154,7 @@ def _frame(file: File, dataset: Dataset, index: int, count: int, cine: float | N
         contrast=tuple(fields.number(*names) for names in CONTRASTS.values()),
         moment=tuple(value or 0.0 for value in (phase, *times[1:-1])),
         times=times,
-        is_cine=cine is not None or (is_run and bool(fields.first("RecommendedDisplayFrameRate"))),
+        is_cine=cine is not None or (is_run and _is_movie(fields)),
         position=position,
         orientation=orientation,
         pixel_size=size,
@@ -166,6 +164,12 @@ def _frame(file: File, dataset: Dataset, index: int, count: int, cine: float | N
         is_mosaic="MOSAIC" in kind,
         details=details,
     )
+
+
+def _is_movie(fields: DicomFields) -> bool:
+    """For frames that state neither places nor a frame time."""
+    marks = fields.first("RecommendedDisplayFrameRate", "TimeSliceVector", "TimeSlotVector")
+    return bool(marks) or fields.text("Modality") in ("XA", "RF")
 
 
 def _details(fields: DicomFields, is_colour: bool) -> Metadata:

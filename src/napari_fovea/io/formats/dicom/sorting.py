@@ -28,7 +28,8 @@ def into_series(frames: Frames) -> list[Frames]:
     groups = [
         alike
         for series in _grouped(ordered, lambda frame: frame.series)
-        for alike in _by_geometry(series)
+        for related in _by_reference(series)
+        for alike in _by_geometry(related)
     ]
     parted = [part for group in groups for one in _by_pass(group) for part in _odd_contrasts(one)]
     return sorted(parted, key=lambda group: (group[0].series_number, group[0].order))
@@ -87,6 +88,12 @@ def _grouped(frames: Iterable[DicomFrame], key: Callable[[DicomFrame], Hashable]
     for frame in frames:
         groups[key(frame)].append(frame)
     return list(groups.values())
+
+
+def _by_reference(frames: Frames) -> list[Frames]:
+    """Some programs that hide who a patient is give each slice its own frame of reference."""
+    groups = _grouped(frames, lambda frame: frame.details.frame_of_reference)
+    return [frames] if len(groups) == len(frames) and is_placed(frames) else groups
 
 
 def _by_geometry(frames: Frames) -> list[Frames]:

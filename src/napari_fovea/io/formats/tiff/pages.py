@@ -72,7 +72,7 @@ def _is_within(page: TiffPage, size: int) -> bool:
 class _Page:
     """Decodes the page at a byte `offset`: finding it by number would walk all before it.
 
-    An LSM's tags misstate its `strips`, which tifffile mends only by walking all pages.
+    An LSM's tags are faulty, so its pages are read as the first one, with their own `strips`.
     """
 
     offset: int
@@ -81,10 +81,12 @@ class _Page:
     def __call__(self, path: Path, window: Window) -> NDArray[Any]:
         pixels: NDArray[Any]
         with TiffFile(path, is_lsm=False) as tiff:
-            tiff.filehandle.seek(self.offset)
-            page = TiffPage(tiff, 0)
             if self.strips:
+                page = tiff.pages.first
                 page.dataoffsets, page.databytecounts = self.strips
+            else:
+                tiff.filehandle.seek(self.offset)
+                page = TiffPage(tiff, 0)
             if page.is_final:
                 dtype = page.dtype.newbyteorder(tiff.byteorder)
                 return Raw(page.dataoffsets[0], page.shape, dtype)(path, window)

@@ -87,7 +87,7 @@ def _metadata(image: Image, grid: Grid) -> dict[str, Any]:
         int.from_bytes(bytes.fromhex((colour or WHITE)[1:]) + b"\xff", signed=True)
         for colour in image.details.channel_colours
     ]
-    channels = {"Name": list(image.details.channel_names), "Color": numbers}
+    channels: dict[str, list[Any]] = {"Name": list(image.details.channel_names), "Color": numbers}
     fields["Channel"] = {key: each for key, each in channels.items() if len(each) == grid.size("C")}
     standard = upright_grid(grid.shape, grid.axes, steps)
     return fields | {
