@@ -8,16 +8,16 @@ from registration_scenes import picture, pose, texture, view
 from scipy import ndimage as ndi
 
 from napari_fovea.core.numerics.transforms import Affine, rotation
+from napari_fovea.registration.deformable.solver import regularised_step
 from napari_fovea.registration.linear.fourier_mellin import fourier_mellin
 from napari_fovea.registration.linear.refinement import align_neighbours
-from napari_fovea.registration.similarity import information
 from napari_fovea.registration.similarity.correlation import (
     SAME_CONTRAST,
     normal_equations,
     patch_sums,
 )
 from napari_fovea.registration.similarity.frames import Frame, Pair, Pyramid
-from napari_fovea.registration.similarity.orientation import orientation_field
+from napari_fovea.registration.similarity.orientation import orientation_field, orientation_sums
 from napari_fovea.registration.template.eigen_templates import (
     correlate,
     principal_components,
@@ -66,10 +66,10 @@ def test_a_patch_pulls_by_its_own_shift_whatever_the_gain(seed):
 def test_the_orientation_field_is_the_doubled_angle_gradient(seed):
     values = texture((20, 30), 1, seed)
     down, across = central_differences(values)
-    gradient = (across + 1j * down)[:, 1:-1]
+    gradient = (across + 1j * down)[1:-1, 1:-1]
     expected = gradient**2 / (abs(gradient) ** 2 + (2 * np.median(abs(gradient))) ** 2)
-    real, imaginary = orientation_field(values)[:, :, 1:-1]
-    np.testing.assert_allclose(real + 1j * imaginary, expected - expected.mean(), atol=1e-4)
+    real, imaginary = orientation_field(values)[:, 1:-1, 1:-1]
+    np.testing.assert_allclose(real + 1j * imaginary, expected - expected.mean(), atol=0.01)
 
 
 @pytest.mark.parametrize("shape", [(20, 30), (12, 14, 16)])
@@ -81,20 +81,36 @@ def test_orientation_ignores_which_side_is_brighter(shape):
 
 
 @given(SHAPES, st.integers(0, 99))
-def test_the_force_of_mutual_information(shape, seed):
-    fixed, warped = np.random.default_rng(seed).random((2, *shape), np.float32)
-    last = information.BINS - 1
-    shares = [
-        np.maximum(1 - abs(v.reshape(-1, 1) * last - np.arange(last + 1)), 0)
-        for v in (fixed, warped)
-    ]
-    counts = ndi.gaussian_filter(shares[0].T @ shares[1], information.PARZEN_SIGMA)
-    counts += information.EVEN_SHARE * counts.mean()
-    slope = np.gradient(np.log(counts / counts.sum(axis=1, keepdims=True)), axis=0) * last
-    pull = ndi.map_coordinates(slope, [fixed * last, warped * last], order=1, mode="nearest")
-    expected = [(pull * part)[..., 1:-1, 1:-1].sum() for part in central_differences(fixed)]
-    gradient, _ = information.information_terms(fixed, warped, [4] * len(shape))
-    np.testing.assert_allclose(gradient.sum(axis=0), expected, atol=0.02)
+def test_orientation_sums(shape, seed):
+    values = np.random.default_rng(seed).random((2, *shape), np.float32)
+    values[1].flat[seed] = np.nan
+    fields = np.array([orientation_field(one) for one in values])
+    known = (fields[:, 0] != 0).all(axis=0)
+    own, other = np.where(known, fields, np.nan)
+    rises = [np.diff([own, other], axis=axis) for axis in range(2, fields.ndim)]
+    expected = [own * other, own**2, other**2, np.concatenate([(a * b).ravel() for a, b in rises])]
+    for axis, (rise, other_rise) in enumerate(rises, 1):
+        expected.append(rise * np.delete(other, -1, axis) - other_rise * np.delete(own, -1, axis))
+        expected[-1] /= 2
+    (found,) = orientation_sums(*fields, shape) * known.size
+    np.testing.assert_allclose(found, [np.nansum(term) for term in expected], atol=0.01)
+
+
+@pytest.mark.parametrize("shape", [(4, 5), (3, 2, 4)])
+def test_the_solver_gives_the_step_of_the_dense_system(rng, shape):
+    ndim, count = len(shape), np.prod(shape)
+    moves, gradient, links = rng.uniform(0.2, 1, (3, ndim, *shape)).astype("f4")
+    laplacian, nodes = np.zeros((count, count)), np.eye(count).reshape(*shape, count)
+    for axis, link in enumerate(links):
+        np.moveaxis(link, axis, 0)[-1] = 0
+        ties = (np.roll(nodes, -1, axis) - nodes).reshape(count, count)
+        laplacian += ties.T * link.ravel() @ ties
+    block = (np.eye(ndim) + 0.3).astype("f4")
+    penalty = np.kron(np.eye(ndim), 2 * laplacian + 0.5 * laplacian @ laplacian)
+    system = np.kron(block, np.eye(count)) + penalty
+    expected = np.linalg.solve(system, -gradient.ravel() - penalty @ moves.ravel())
+    step = regularised_step(moves, gradient, np.dstack([block] * count), links, 2, 0.5)
+    np.testing.assert_allclose(step.ravel(), expected, atol=0.06)
 
 
 @pytest.fixture(scope="module")

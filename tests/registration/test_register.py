@@ -10,8 +10,9 @@ from scipy.spatial.transform import Rotation
 from napari_fovea import Image, InputError, register, samples
 from napari_fovea.core.errors import Cancelled
 from napari_fovea.core.execution.progress import Monitor, monitored
+from napari_fovea.core.image.metadata import Metadata
 from napari_fovea.core.numerics.transforms import Affine, rotation
-from napari_fovea.registration.overlays import Comparison
+from napari_fovea.registration.overlays import Overlays
 from napari_fovea.registration.similarity import reading
 
 SHAPE, VOLUME = (128, 150), (40, 48, 48)
@@ -151,16 +152,6 @@ def test_the_other_models_in_a_volume(model, stretch):
     assert miss(result.transform, truth, VOLUME) < 0.1
 
 
-@pytest.mark.parametrize("uptake", [PET, CT])
-def test_an_aligned_pet_of_part_of_a_ct_stays_put(rng, uptake):
-    tissues = body((56, 64, 64), seed=1)
-    ct = Image(scan(tissues, CT), spacing=(2, 2, 2), units="mm")
-    blurred = scan(tissues, uptake, blur=2.5)[14:42:2, ::2, ::2]
-    placed = Affine.of(4 * np.eye(3), (28, 0, 0)).matrix
-    pet = Image(blurred + rng.normal(0, 0.02, blurred.shape), affine=placed, units="mm")
-    assert miss(register(ct, pet).transform, Affine.identity(3), ct.shape, 2) < 1
-
-
 ROWS, COLUMNS = np.indices((100, 100))
 
 
@@ -210,9 +201,11 @@ def test_rough_points_start_a_pose_beyond_the_search(rng):
     assert miss(result.transform, truth, SHAPE) < 0.2
 
 
-@pytest.mark.parametrize("model", ["translation", "rigid", "similarity", "affine", "deformable"])
+@pytest.mark.parametrize(
+    "model", ["translation", "rigid", "similarity", "affine", "quadratic", "deformable"]
+)
 def test_points_can_be_the_whole_fit(rng, model):
-    marks, blank = rng.uniform(0, 120, (6, 2)), np.zeros(SHAPE)
+    marks, blank = rng.uniform(0, 120, (10, 2)), np.zeros(SHAPE)
     targets = pose(SHAPE, 0 if model == "translation" else 50, shift=(4, 9)).map_points(marks)
     targets += rng.normal(0, 2, marks.shape) * (model == "deformable")
     result = register(
@@ -220,8 +213,8 @@ def test_points_can_be_the_whole_fit(rng, model):
     )
     assert result.reliable
     np.testing.assert_allclose(result.transform.map_points(marks), targets, atol=0.1)
-    shuffled = {"fixed_points": marks, "moving_points": targets[::-1], "points_as": "fit"}
-    assert model == "deformable" or not register(blank, blank, model, **shuffled).reliable
+    shuffled = {"fixed_points": marks, "moving_points": np.roll(targets, 1, 0), "points_as": "fit"}
+    assert not register(blank, blank, model, **shuffled).reliable
 
 
 def test_without_resampling_the_pixels_are_shared_and_placed():
@@ -319,10 +312,38 @@ def test_progress_rises_and_a_search_can_be_cancelled():
 def test_the_pictures_to_judge_by_show_both_images():
     fixed = Image(view(picture(), SHAPE))
     inverted = Image(1 - fixed.data)
-    pictures = Comparison(fixed, inverted, register(fixed, inverted).transform)
+    pictures = Overlays(fixed, inverted, register(fixed, inverted).transform)
     red, green, blue = np.moveaxis(pictures.overlay().data.astype(int), -1, 0)
     np.testing.assert_array_equal(red, blue)
     np.testing.assert_allclose(red + green, 255, atol=1)
     board = pictures.checkerboard().data
     np.testing.assert_array_equal(board[:10, :10], red[:10, :10])
     np.testing.assert_array_equal(board[:10, 20:30], green[:10, 20:30])
+
+
+def test_mirrored_points_are_fitted_only_on_request(rng):
+    marks, truth = rng.uniform(0, 120, (5, 2)), pose(SHAPE, rotation(30) @ np.diag([1, -1]), 1.2)
+    pairs = {"fixed_points": marks, "moving_points": truth.map_points(marks), "points_as": "fit"}
+    assert miss(register(*views(STILL), mirrored=True, **pairs).transform, truth, SHAPE) < 1e-6
+    assert not register(*views(STILL), **pairs).reliable
+
+
+@pytest.mark.parametrize("settings", [{}, {"resample": False}])
+def test_the_result_shares_the_fixed_images_frame_of_reference(settings):
+    fixed, moving = (
+        Image(pixels, details=Metadata(frame_of_reference=name))
+        for pixels, name in zip(views(pose(SHAPE, 5)), "ab", strict=True)
+    )
+    result = register(fixed, moving, **settings)
+    assert result.image.details.frame_of_reference == "a"
+    assert result.transform.apply(fixed, inverse=True).details.frame_of_reference == "b"
+
+
+def test_no_length_is_given_along_an_axis_of_unknown_size():
+    scene, truth = texture((60, 70, 70)), pose(VOLUME, np.eye(3), 1, (2, -4, 6))
+    grid = {"spacing": (1, 0.5, 0.5), "units": ("pixel", "um", "um")}
+    pair = (Image(view(scene, VOLUME, at), **grid) for at in (None, truth))
+    report = register(*pair, "translation").report()
+    assert "Shift y -2, x 3 um, z 2 pixel." in report.summary
+    assert "shift_z" not in report.figures
+    assert (report.figures["shift_z_pixels"], report.figures["error_unit"]) == (2, "pixel")

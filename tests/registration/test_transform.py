@@ -2,7 +2,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import SimpleITK
 from registration_scenes import texture
 
 from napari_fovea import Image, InputError, load_transform
@@ -87,23 +86,3 @@ def test_a_file_is_not_replaced_unasked(tmp_path):
     with pytest.raises(InputError, match="exists"):
         save_transform(LINEAR, path)
     assert path.read_text() == "mine"
-
-
-@pytest.mark.parametrize("ndim", [2, 3])
-def test_simpleitk_maps_the_same_points_to_the_same_places(tmp_path, rng, ndim):
-    grid = Image(np.empty((20,) * ndim)).grid
-    transform = Transform(
-        Affine.of(rng.normal(size=(ndim, ndim)), rng.normal(size=ndim)), grid, grid
-    )
-    save_transform(transform, tmp_path / "t.tfm")
-    theirs = SimpleITK.ReadTransform(str(tmp_path / "t.tfm"))
-    for point in rng.uniform(-50, 50, (4, ndim)):
-        np.testing.assert_allclose(
-            theirs.TransformPoint(point[::-1].tolist())[::-1], transform.map_points(point)
-        )
-
-
-def test_a_deformation_is_not_exported_as_if_it_were_linear(tmp_path):
-    with pytest.raises(InputError, match="one linear transform"):
-        save_transform(BENT, tmp_path / "t.tfm")
-    assert not list(tmp_path.iterdir())

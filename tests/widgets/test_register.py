@@ -49,7 +49,10 @@ def test_every_setting_changes_something(viewer, open_panel, press_run):
         ("model", "deformable"),
         ("smoothness", 30),
     ]
-    assert {*dict(changes), "points_as"} == {*panel.settings.values(), "smoothness"}
+    assert {*dict(changes), "points_as", "start", "accept_doubtful"} == {
+        *panel.settings.values(),
+        "smoothness",
+    }
     for name, value in changes:
         panel.settings[name].value = value
         (after,) = press_run(panel)
@@ -82,6 +85,10 @@ def test_a_failure_is_said_plainly(viewer, open_panel, press_run):
     assert panel.message.text().startswith("No alignment was found")
     assert panel.message.styleSheet()
     assert "NOT aligned" in result.name
+    panel.settings["accept_doubtful"].value = True
+    (accepted,) = press_run(panel)
+    assert accepted.name.endswith("doubtful")
+    assert panel.message.text().startswith("Accepted although doubtful")
 
 
 def test_the_shared_pixels_are_drawn_where_the_copy_is(viewer, open_panel, press_run):
@@ -101,9 +108,11 @@ def test_the_extras_lie_on_the_fixed_layer(viewer, open_panel, press_run, layers
     panel = open_panel("Register", *layers)
     panel.settings["model"].value = "deformable"
     panel.add_overlay.value = panel.add_checkerboard.value = panel.add_field.value = True
-    result, overlay, board, field = press_run(panel)
+    panel.add_jacobian.value = True
+    result, overlay, board, field, jacobian = press_run(panel)
+    assert np.median(jacobian.data) == pytest.approx(1.1**2, abs=0.02)
     assert (overlay.rgb, board.rgb, field.data.shape[1:]) == (True, False, (2, 2))
-    for layer in (result, overlay, board, field):
+    for layer in (result, overlay, board, field, jacobian):
         np.testing.assert_allclose(layer.data_to_world((3, 4)), (23, 9))
 
 

@@ -1,6 +1,8 @@
 """The estimate half of `register`: from two images to a mapping and a verdict on it."""
 
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Literal
 
 import numpy as np
 from scipy import ndimage as ndi
@@ -8,58 +10,66 @@ from scipy import ndimage as ndi
 from napari_fovea.core.errors import InputError
 from napari_fovea.core.execution.progress import stage
 from napari_fovea.core.image import Image
-from napari_fovea.core.image.grid import Grid
 from napari_fovea.core.image.units import PIXEL
 from napari_fovea.core.numerics.resampling import resample
-from napari_fovea.core.numerics.transforms import (
-    Affine,
-    Float64Array,
-    SpatialMap,
-    affine_part,
-    between,
+from napari_fovea.core.numerics.transforms import Affine, SpatialMap, between
+from napari_fovea.registration.deformable.displacement import deform, round_trip
+from napari_fovea.registration.deformable.quadratic import fit_quadratic
+from napari_fovea.registration.linear.final_refinement import (
+    error_left,
+    metric_for,
+    needed_model,
+    on_whole_pixels,
 )
-from napari_fovea.registration.deformable.displacement import deform
-from napari_fovea.registration.deformable.landmarks import (
-    bend_through,
-    dimensions_spanned,
-    fit_points,
-)
-from napari_fovea.registration.linear.final_refinement import local_measure, settle, simplest
-from napari_fovea.registration.linear.models import LinearModel
-from napari_fovea.registration.linear.search import Search
-from napari_fovea.registration.linear.verdict import Verdict
-from napari_fovea.registration.similarity.field_stop import without_field_stop
+from napari_fovea.registration.linear.models import LinearModel, distance
+from napari_fovea.registration.linear.refinement import Fitter, coarse_to_fine
+from napari_fovea.registration.linear.search import JUDGED_SIDES, Finding, Search
+from napari_fovea.registration.linear.verdict import PoseScorer, Verdict
+from napari_fovea.registration.similarity.fixed_marks import without_marks, without_rim
 from napari_fovea.registration.similarity.frames import Frame, Pair, Pyramid, normalised
+
+FittedModel = LinearModel | Literal["quadratic", "deformable"]
 
 # The search has the smaller image as its fixed one from this ratio of sizes on.
 SWAP_RATIO = 1.2
 SMALLEST_MASK = 12
-# Paired points may miss by this share of their spread.
-POINT_TOLERANCE = 0.1
+# In standard deviations: what is left of the images without their marks bears a given pose out.
+BORNE_OUT = 3.0
 
 
 @dataclass(frozen=True)
-class Alignment:
-    """A mapping with both worlds in one unit, the verdict on it, and how well the images agree."""
+class PairAlignment:
+    """A mapping with both worlds in one unit, the verdict on it, and how well the images agree.
+
+    `error` is the distance left between them, in that unit, or NaN if there is no telling.
+    """
 
     mapping: SpatialMap
     verdict: Verdict
+    model: FittedModel
     score: float = 0.0
-    measure: str = "none"
+    metric: str = "none"
+    error: float = float("nan")
+    needed_model: str = ""
 
 
 @dataclass(frozen=True)
 class Request:
-    """What is to be fitted. `smoothness` is None unless a deformation follows the linear model."""
+    """What is to be fitted. With `may_enrich`, a richer linear model is taken if it is needed."""
 
-    model: LinearModel
+    model: FittedModel
     mirrored: bool = False
-    smoothness: float | None = None
+    smoothness: float = 1.0
+    may_enrich: bool = False
+
+    @property
+    def linear_model(self) -> LinearModel:
+        return "affine" if self.model == "quadratic" or self.model == "deformable" else self.model
 
 
 def prepared(frame: Frame, mask: Image | None = None, unit: str = PIXEL) -> Pyramid:
-    """The pyramid of what is compared: what `mask` marks, less any field stop."""
-    pyramid = without_field_stop(Pyramid(frame))
+    """The pyramid of what is compared: what `mask` marks, less any rim."""
+    pyramid = without_rim(Pyramid(frame))
     if mask is None:
         return pyramid
     grid = frame.grid(unit)
@@ -72,76 +82,96 @@ def prepared(frame: Frame, mask: Image | None = None, unit: str = PIXEL) -> Pyra
             f"'{mask.name}' marks too little of the fixed image: paint a region at least "
             f"{SMALLEST_MASK} pixels across, or choose no mask."
         )
-    values = np.where(inside, pyramid.frame.values, np.float32(np.nan))[boxes[0]]
+    values = pyramid.frame.without(~inside).values[boxes[0]]
     origin = Affine.translation([part.start for part in boxes[0]])
     return Pyramid(Frame(normalised(np.ascontiguousarray(values)), frame.to_world @ origin))
 
 
-def align(pair: Pair, request: Request, start: Affine | None = None) -> Alignment:
-    """Search every pose, or only near `start`, then refine, then deform if that is asked for."""
-    fallback = start or Affine.identity(pair.ndim)
+def align(pair: Pair, request: Request, start: Affine | None = None) -> PairAlignment:
+    """Search every pose, or only near `start`, then refine, then bend if that is asked for."""
+    lying = start or Affine.identity(pair.ndim)
     if pair.fixed.frame.is_blank or pair.moving.frame.is_blank:
-        return Alignment(fallback, Verdict.BLANK)
+        return PairAlignment(lying, Verdict.BLANK, request.model)
     is_swapped = pair.fixed.frame.size > SWAP_RATIO * pair.moving.frame.size
-    searched = pair.swapped() if is_swapped else pair
-    linear_share = 1.0 if request.smoothness is None else 0.4
-    expected = fallback.inverse() if is_swapped else fallback
-    search = Search(searched, request.model, request.mirrored, expected)
-    with stage(0, 0.7 * linear_share):
-        finding = search.anywhere() if start is None else search.nearby()
-        if finding.trial and request.smoothness is None and search.wants_freer_model(finding.trial):
-            finding = replace(finding, verdict=Verdict.MODEL_TOO_STIFF)
-    if finding.trial is None:
-        return Alignment(fallback, finding.verdict)
-    with stage(0.7 * linear_share, linear_share):
-        fit, measure = settle(searched, finding.trial, finding.verdict is Verdict.AMBIGUOUS)
-    pose = simplest(fit, searched)
-    mapping: SpatialMap = pose.inverse() if is_swapped else pose
-    if request.smoothness is not None:
-        measure = local_measure(finding.trial.fit.equations)
-        with stage(linear_share, 1):
-            mapping = deform(pair, affine_part(mapping), measure, request.smoothness)
-    return Alignment(mapping, finding.verdict, fit.equations.score, measure.name)
+
+    def either_way(pose: Affine) -> Affine:
+        return pose.inverse() if is_swapped else pose
+
+    model, is_bent = request.linear_model, request.model != request.linear_model
+    search = Search(
+        pair.swapped() if is_swapped else pair, model, request.mirrored, either_way(lying)
+    )
+    with stage(0, 0.3 if is_bent else 0.7):
+        finding = _of_the_specimen(search, start is not None, is_bent)
+    if (best := finding.candidate) is None:
+        return PairAlignment(lying, finding.verdict, request.model)
+    verdict, metric, searched = finding.verdict, metric_for(best), best.pair
+    coarsest, score = best.fit.fitter.fixed.spacing, best.correlation.score
+    if is_bent:
+        pair, pose = searched.swapped() if is_swapped else searched, either_way(best.pose)
+        with stage(0.3, 1):
+            if request.model == "quadratic":
+                bent, error = fit_quadratic(
+                    pair, pose, metric, pair.spacing_for(JUDGED_SIDES[pair.ndim])
+                )
+            else:
+                bent, metric = deform(pair, pose, best.correlation, request.smoothness)
+                error, is_steady = round_trip(pair, bent, best.correlation, request.smoothness)
+                if verdict is Verdict.FOUND and not is_steady:
+                    verdict = Verdict.UNSTEADY_DEFORMATION
+        error = error if finding.verdict is Verdict.FOUND else np.nan
+        return PairAlignment(bent, verdict, request.model, score, metric.name, error)
+
+    needed, richer = needed_model(best, model) if verdict is Verdict.FOUND else (model, best.pose)
+    model, pose = (needed, richer) if request.may_enrich else (model, best.pose)
+    if best.is_clear and pair.ndim == 2:
+        searched = Pair(searched.fixed.sharpened(), searched.moving.sharpened())
+    with stage(0.7, 1):
+        fits = coarse_to_fine(searched, pose, partial(Fitter, model=model), metric, coarsest)
+    pose = on_whole_pixels(fits[-1].pose, searched.fixed.frame, searched.moving.frame)
+    error = error_left(fits) if verdict is Verdict.FOUND else np.nan
+    if needed != model:
+        verdict, error = Verdict.MODEL_TOO_STIFF, distance(pose, richer, fits[0].fitter.places)
+    error *= pose.scale if is_swapped else 1
+    score = fits[-1].equations.score if best.is_same_contrast else score
+    return PairAlignment(either_way(pose), verdict, model, score, metric.name, error, needed)
 
 
-def align_across_units(pair: Pair, request: Request, fixed: Grid, moving: Grid) -> Alignment:
-    """`align`, first giving an image with no pixel size the other's, if that has a physical one."""
-    ratio = pair.fixed.frame.spacing / pair.moving.frame.spacing
-    has_unit = {grid.length_unit != PIXEL for grid in (fixed, moving)}
-    if has_unit != {True, False} or (fixed.is_calibrated and moving.is_calibrated) or ratio == 1:
-        return align(pair, request)
-    stretch, frame = Affine.of(ratio * np.eye(pair.ndim)), pair.moving.frame
+def align_at_equal_pixels(pair: Pair, request: Request, start: Affine | None) -> PairAlignment:
+    """`align` as if both had one pixel size, and failing that as they stand."""
+    ratio, frame = pair.fixed.frame.spacing / pair.moving.frame.spacing, pair.moving.frame
+    stretch = Affine.of(ratio * np.eye(pair.ndim))
     with stage(0, 0.5):
-        alike = align(
-            Pair(pair.fixed, Pyramid(Frame(frame.values, stretch @ frame.to_world))), request
-        )
+        stretched = Pyramid(Frame(frame.values, stretch @ frame.to_world))
+        alike = align(Pair(pair.fixed, stretched), request, start)
     if alike.verdict is Verdict.FOUND:
         mapping = between(stretch.inverse(), alike.mapping, Affine.identity(pair.ndim))
         return replace(alike, mapping=mapping)
     with stage(0.5, 1):
-        return align(pair, request)
+        return align(pair, request, start)
 
 
-def align_from_points(
-    pair: Pair, request: Request, sources: Float64Array, targets: Float64Array
-) -> Alignment:
-    """Refine the pose that the points give. A few are enough, whatever the model."""
-    span, model = min(dimensions_spanned(sources), dimensions_spanned(targets)), request.model
-    if span < pair.ndim - 1:
-        model = "translation"
-    elif model == "affine" and (span < pair.ndim or len(sources) <= 2 * pair.ndim):
-        model = "similarity"
-    return align(pair, request, fit_points(sources, targets, model, request.mirrored))
+def _of_the_specimen(search: Search, is_nearby: bool, is_bent: bool) -> Finding:
+    """The search's finding, checked against the part of the images that it matches least."""
 
+    def run(each: Search) -> Finding:
+        return each.nearby() if is_nearby else each.anywhere()
 
-def fit_to_points(
-    fixed: Frame, request: Request, sources: Float64Array, targets: Float64Array
-) -> Alignment:
-    """The mapping that the points give, whatever the pixels hold."""
-    mapping: SpatialMap = fit_points(sources, targets, request.model, request.mirrored)
-    if request.smoothness is not None:
-        mapping = bend_through(sources, targets, affine_part(mapping), fixed)
-    miss = np.sqrt(np.square(mapping.map_points(sources) - targets).mean(axis=0).sum())
-    spread = max(np.sqrt(targets.var(axis=0).sum()), 0.1 * fixed.size)
-    verdict = Verdict.FOUND if miss < POINT_TOLERANCE * spread else Verdict.POINTS_DISAGREE
-    return Alignment(mapping, verdict, max(1 - float(miss / spread), 0.0), "paired points")
+    with stage(0, 0.7):
+        finding = run(search)
+    best = finding.candidate
+    if best is None or (rest := without_marks(search.pair, best.pose)) is None:
+        return finding
+    with stage(0.7, 1):
+        significance, _ = PoseScorer(rest, JUDGED_SIDES[2]).against_shifts(best.pose)
+        if significance < BORNE_OUT:
+            again = run(Search(rest, search.model, search.mirrored, search.expected))
+            return again if again.candidate else replace(finding, verdict=Verdict.ONLY_MARKS)
+        if is_bent:  # Its parts differ in pose with or without marks.
+            return finding
+        again = Search(rest, search.model, search.mirrored, best.pose).nearby()
+    if again.verdict is Verdict.FOUND and again.candidate:
+        moved = distance(best.pose, again.candidate.pose, best.fit.fitter.places)
+        if moved > BORNE_OUT * again.candidate.fit.error:
+            return again
+    return finding

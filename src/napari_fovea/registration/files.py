@@ -1,4 +1,4 @@
-"""Transforms on disk: Fovea's own JSON, and ITK's text format for linear ones."""
+"""Transforms on disk: Fovea's own JSON, or an export for ITK."""
 
 import base64
 import json
@@ -12,30 +12,56 @@ from napari_fovea.core.errors import InputError
 from napari_fovea.core.execution.memory import require_memory
 from napari_fovea.core.image.grid import Grid
 from napari_fovea.core.numerics.transforms import Affine, Deformation, SpatialMap, affine_part
+from napari_fovea.registration.itk_export import export, is_export
 from napari_fovea.registration.transform import Drift, Transform
 
 FORMAT, FORMAT_VERSION = "fovea-transform", 1
-ITK_SUFFIX = ".tfm"
 # Parsed JSON takes several times the file's size.
 PARSING_FACTOR = 8
 
 
 def save_transform(
-    transform: Transform | Drift, path: str | Path, *, overwrite: bool = False
+    transform: Transform | Drift, path: str | Path, *, overwrite: bool = False, unit: str = "mm"
 ) -> None:
-    """Write JSON for `load_transform`, or, to a name that ends in .tfm, an ITK transform."""
+    """Write a transform for `load_transform`, or export it for ITK.
+
+    Parameters
+    ----------
+    transform
+        From `register` or `stabilize`.
+    path
+        A name that ends in .tfm gives ITK's linear transform, and one in .nii, .nii.gz or .mha its
+        displacement field. Any other gives JSON.
+    overwrite
+        Replace a file that is there.
+    unit
+        The unit of an export. ITK takes DICOM and NIfTI in mm, whatever their own unit.
+    """
     path = Path(path)
-    text = _as_itk(transform) if path.suffix.lower() == ITK_SUFFIX else _as_json(transform)
     with written_whole(path, overwrite=overwrite) as draft:
-        draft.write_text(text, encoding="utf-8")
+        if is_export(path):
+            export(transform, path.name, draft, unit)
+        else:
+            draft.write_text(_as_json(transform), encoding="utf-8")
 
 
 def load_transform(path: str | Path) -> Transform | Drift:
-    """Read what `save_transform` wrote as JSON."""
+    """Read a transform that `save_transform` wrote as JSON.
+
+    Parameters
+    ----------
+    path
+        The file.
+
+    Returns
+    -------
+    Transform or Drift
+        Whichever was saved.
+    """
     path = Path(path)
     if not path.is_file():
         raise InputError(f"There is no file '{path}': choose a saved transform.")
-    if path.suffix.lower() == ITK_SUFFIX:
+    if is_export(path):
         raise InputError(f"'{path.name}' is an export for ITK: choose a transform saved as .json.")
     require_memory(PARSING_FACTOR * path.stat().st_size)
     try:
@@ -49,21 +75,6 @@ def load_transform(path: str | Path) -> Transform | Drift:
             f"'{path.name}' is damaged, or is no transform that Fovea saved: choose another file."
         ) from error
     raise InputError(f"'{path.name}' was saved by a newer Fovea: upgrade napari-fovea to read it.")
-
-
-def _as_itk(transform: Transform | Drift) -> str:
-    if isinstance(transform, Drift) or not transform.is_linear:
-        raise InputError("A .tfm file holds one linear transform: save this one as .json.")
-    # ITK's coordinates are x, y, z: array order reversed.
-    block, offset = transform.matrix[-2::-1, -2::-1], transform.matrix[-2::-1, -1]
-    lines = [
-        "#Insight Transform File V1.0",
-        "#Transform 0",
-        f"Transform: AffineTransform_double_{len(block)}_{len(block)}",
-        "Parameters: " + " ".join(map(repr, block.ravel().tolist() + offset.tolist())),
-        "FixedParameters:" + " 0" * len(block),
-    ]
-    return "\n".join(lines) + "\n"
 
 
 def _as_json(transform: Transform | Drift) -> str:

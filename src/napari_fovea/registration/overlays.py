@@ -11,13 +11,14 @@ from napari_fovea.core.image.pixels import to_dtype
 from napari_fovea.core.image.sampling import unit_scale
 from napari_fovea.core.numerics.resampling import resample
 from napari_fovea.core.numerics.transforms import unit_change
+from napari_fovea.core.parameters import Channel
 from napari_fovea.registration.similarity.reading import one_frame, read_frame
 from napari_fovea.registration.transform import Transform
 
 SQUARES_ACROSS = 8
 
 
-class Comparison:
+class Overlays:
     """The frames that were compared, both on the fixed image's working pixels, from 0 to 255."""
 
     def __init__(
@@ -26,7 +27,7 @@ class Comparison:
         moving: Image,
         transform: Transform,
         time: int = 0,
-        channel: int | None = None,
+        channel: Channel = None,
     ) -> None:
         space, unit = transform.space, transform.unit
         own, other = (

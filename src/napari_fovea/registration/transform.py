@@ -17,6 +17,7 @@ from napari_fovea.core.numerics.interpolation import Interpolation
 from napari_fovea.core.numerics.resampling import deliver_resampled, resampling_plan
 from napari_fovea.core.numerics.transforms import (
     Affine,
+    Deformation,
     Float64Array,
     SpatialMap,
     affine_part,
@@ -27,6 +28,7 @@ from napari_fovea.core.numerics.transforms import (
     unit_change,
 )
 from napari_fovea.core.parameters import MAY_BE_NAN, Display, operation
+from napari_fovea.registration.deformable.jacobian import jacobian_determinant
 
 # A tilt that lifts no corner by more than this many slices is none.
 FLAT = 0.1
@@ -41,7 +43,8 @@ OutputSetting = Annotated[OutputType, Display(advanced=True)]
 class Transform:
     """Takes world coordinates of the fixed image to those of the moving one, each in its own units.
 
-    `fixed` and `moving` are the spatial grids of the two images.
+    `fixed` and `moving` are the spatial grids of the two images, and `frames_of_reference` name
+    their two worlds where that is known.
     """
 
     PART_KIND = "transform"
@@ -49,6 +52,7 @@ class Transform:
     mapping: SpatialMap
     fixed: Grid
     moving: Grid
+    frames_of_reference: tuple[str, str] = ("", "")
 
     @classmethod
     def from_common_unit(cls, mapping: SpatialMap, fixed: Grid, moving: Grid) -> "Transform":
@@ -97,7 +101,7 @@ class Transform:
 
     @property
     def shift(self) -> Float64Array:
-        """How far the centre of the fixed image goes, in `unit`."""
+        """How far the centre of the fixed image goes, in `unit`, or in pixels if unsized."""
         return affine_part(self.in_common_unit).map_points(self.centre) - self.centre
 
     @property
@@ -122,7 +126,9 @@ class Transform:
 
     def inverse(self) -> "Transform":
         """The transform with the fixed and the moving image swapped."""
-        return Transform(self.mapping.inverse(), self.moving, self.fixed)
+        return Transform(
+            self.mapping.inverse(), self.moving, self.fixed, self.frames_of_reference[::-1]
+        )
 
     def apply(self, image: ImageLike, **settings: Any) -> Image:
         """`image`, from the moving image's world, on the fixed grid. See `apply_transform`."""
@@ -150,7 +156,22 @@ class Transform:
         units = dict(zip(grid.axes, grid.units, strict=True))
         units |= zip(self.space, self.fixed.reordered(self.space).units, strict=True)
         moved = Grid(grid.shape, grid.axes, affine, tuple(units.values()))
-        return image.changed(grid=moved)
+        return self.in_fixed_frame(image.changed(grid=moved))
+
+    def in_fixed_frame(self, moved: Image) -> Image:
+        """A `moved` image, marked as sharing the fixed image's world."""
+        details = replace(moved.details, frame_of_reference=self.frames_of_reference[0])
+        return moved.changed(details=details)
+
+    def jacobian(self) -> Image:
+        """On the fixed pixels, how many times larger each area or volume is in the moving image."""
+        mapping, ndim = self.in_common_unit, self.mapping.ndim
+        volumes, nodes = np.full([1] * ndim, self.scale**ndim, np.float32), self._to_world
+        if isinstance(mapping, Deformation):
+            volumes, nodes = jacobian_determinant(mapping), mapping.nodes
+        coarse = Image(volumes, self.space, affine=nodes.matrix, units=self.unit, name="Jacobian")
+        plan = resampling_plan(coarse, self.fixed, None, "linear", self.scale**ndim, None)
+        return self.in_fixed_frame(deliver_resampled(plan).changed(padding=None))
 
     def arrows(self) -> tuple[Float64Array, Float64Array]:
         """A lattice of fixed pixels, and by how many pixels the deformation moves each.
@@ -280,6 +301,11 @@ def apply_transform(
         The value of pixels that the image does not cover. With float32 it may be NaN.
     output_type
         Round to the input's type, or keep fractions as float32.
+
+    Returns
+    -------
+    Image
+        On the fixed image's grid, with what it does not cover marked as padding.
     """
     transform = transform.inverse() if inverse else transform
     drift = transform if isinstance(transform, Drift) else Drift((transform,), "Z")
@@ -308,7 +334,8 @@ def apply_transform(
         along=along,
         line_offset=drift.line_offset,
     )
-    return deliver_resampled(plan)
+    moved = deliver_resampled(plan)
+    return moved if isinstance(transform, Drift) else transform.in_fixed_frame(moved)
 
 
 def require_room_to_apply(image: Image, grid: Grid, output_type: OutputType) -> None:

@@ -96,6 +96,11 @@ class Deformation:
     def ndim(self) -> int:
         return self.affine.ndim
 
+    @property
+    def node_places(self) -> Float64Array:
+        """The coordinates of the nodes, as (*shape, ndim)."""
+        return self.nodes.map_points(np.moveaxis(np.indices(self.field.shape[1:]), 0, -1))
+
     def displacement(self, points: ArrayLike) -> Float64Array:
         """The field at (..., ndim) `points`."""
         indices = self.nodes.inverse().map_points(points)
@@ -153,7 +158,7 @@ def affine_part(mapping: SpatialMap) -> Affine:
 
 
 def rotation(degrees: float) -> Float64Array:
-    """The 2 x 2 linear that turns anticlockwise on screen."""
+    """The 2 x 2 matrix that turns anticlockwise on screen."""
     cosine, sine = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
     return np.array([[cosine, -sine], [sine, cosine]])
 

@@ -1,93 +1,61 @@
-"""From the search's pose to the final one: the finest fit, or a simpler pose that is as good."""
+"""From the search's pose to the final one: the model that is needed, and its finest fit."""
 
-from dataclasses import replace
-from itertools import product
+from collections.abc import Sequence
+from typing import get_args
 
 import numpy as np
 
-from napari_fovea.core.execution.progress import stage, staged_map
 from napari_fovea.core.numerics.transforms import Affine, corners
 from napari_fovea.registration.linear.models import LinearModel, distance
-from napari_fovea.registration.linear.refinement import Fit, refine
-from napari_fovea.registration.linear.verdict import TIE, Judge, Trial
-from napari_fovea.registration.similarity.correlation import (
-    ANY_CONTRAST,
-    SAME_CONTRAST,
-    Metric,
-    NormalEquations,
-    ncc,
-)
-from napari_fovea.registration.similarity.frames import Frame, Pair
-from napari_fovea.registration.similarity.information import MUTUAL_INFORMATION
+from napari_fovea.registration.linear.refinement import ROUGHLY_SETTLED, Fit, Fitter, Map
+from napari_fovea.registration.linear.verdict import Candidate
+from napari_fovea.registration.similarity.correlation import SAME_CONTRAST, Metric
+from napari_fovea.registration.similarity.frames import Frame
+from napari_fovea.registration.similarity.orientation import BROAD_ORIENTATION, EDGE_ORIENTATION
 
-REFEREE_SIDES = {2: 300, 3: 64}
-STEADY_POLARITY = 0.7
-ROUGHER = 1.25
-# A move, or a gain, of fewer standard errors than this is not called for by the images.
-SIGNIFICANT = 3.0
+MODELS: tuple[LinearModel, ...] = get_args(LinearModel)
+# A richer model is needed if the simpler one's error is this many times its own, and if it moves
+# some part of the image by this many pixels.
+CLEAR_GAIN, VISIBLE_MOVE = 2.0, 0.75
+RICHER_STEPS = 12
+# A misfit of this many pixels is too large for a finer level to measure.
+MEASURABLE = 0.3
 WHOLE_PIXEL = 0.02
 
 
-def settle(pair: Pair, trial: Trial, is_ambiguous: bool) -> tuple[Fit, Metric]:
-    """The finest fit. Across modalities two measures compete, and the edges decide."""
-    rough = trial.fit
-    coarsest = rough.fitter.fixed.spacing
-    if trial.is_plain and not is_ambiguous and _are_as_sharp(pair, rough):
-        if pair.ndim == 2:
-            pair = Pair(pair.fixed.sharpened(), pair.moving.sharpened())
-        return refine(pair, rough.pose, rough.fitter.model, SAME_CONTRAST, coarsest), SAME_CONTRAST
-    judge, is_alike = Judge(pair, REFEREE_SIDES[pair.ndim]), rough.equations.is_same_contrast
-    measures = [SAME_CONTRAST] if is_alike else [ANY_CONTRAST, MUTUAL_INFORMATION]
-
-    def best_of(poses: list[Affine], model: LinearModel) -> tuple[Fit, Metric]:
-        def refined(task: tuple[Affine, Metric]) -> tuple[Fit, Metric]:
-            pose, measure = task
-            return refine(pair, pose, model, measure, coarsest), measure
-
-        fits = staged_map(refined, list(product(poses, measures)))
-        return max(fits, key=lambda fitted: judge.evidence(fitted[0].pose))
-
-    with stage(0, 0.8):
-        full = best_of([rough.pose], rough.fitter.model)
-    # Blurred or rounded anatomy hardly shows a turn, and a free fit then wanders. The images keep
-    # the orientation that they have unless another is clearly better.
-    pose, centre = full[0].pose, pair.fixed.frame.centre
-    evidence, (prominence, _) = judge.evidence(pose), judge.peak(pose)
-    needed = evidence * (
-        TIE if is_ambiguous else 1 - SIGNIFICANT / max(prominence, 3 * SIGNIFICANT)
-    )
-    shifts = Affine.identity(pair.ndim), Affine.translation(pose.map_points(centre) - centre)
-    starts = [shift for shift in shifts if judge.evidence(shift) > TIE * needed]
-    if not starts or rough.fitter.model == "translation":
-        return full
-    with stage(0.8, 1):
-        shifted = best_of(starts, "translation")
-    return shifted if judge.evidence(shifted[0].pose) > needed else full
-
-
-def _are_as_sharp(pair: Pair, fit: Fit) -> bool:
-    """Whether neighbouring pixels differ about as much, for their contrast, in both images."""
-    fixed = fit.fitter.fixed.detail
-    warped = pair.moving.at(fixed.spacing * fit.pose.scale).detail.seen_from(fixed, fit.pose)
-    shared = [fixed.values + 0 * warped, warped + 0 * fixed.values]
-    roughness = sorted(1 - ncc(values[..., 1:], values[..., :-1]) for values in shared)
-    return roughness[1] < ROUGHER * roughness[0]
-
-
-def local_measure(rough: NormalEquations) -> Metric:
-    """The measure for a deformation, which holds to the sign of the contrast if there is one."""
-    if rough.is_same_contrast:
+def metric_for(candidate: Candidate) -> Metric:
+    """Values are compared where the contrast is alike, and else the directions of edges."""
+    if candidate.is_same_contrast:
         return SAME_CONTRAST
-    sign = int(np.sign(rough.polarity)) if abs(rough.polarity) > STEADY_POLARITY else 0
-    return replace(ANY_CONTRAST, polarity=sign)
+    return EDGE_ORIENTATION if candidate.pose.ndim == 2 else BROAD_ORIENTATION
 
 
-def simplest(fit: Fit, pair: Pair) -> Affine:
-    """No move, or a move by whole pixels, where the images cannot tell that from the fit."""
-    fixed, still = pair.fixed.frame, Affine.identity(pair.ndim)
-    if distance(fit.pose, still, fixed.corners) < min(SIGNIFICANT * fit.uncertainty, pair.finest):
-        return still
-    return on_whole_pixels(fit.pose, fixed, pair.moving.frame)
+def needed_model(candidate: Candidate, model: LinearModel) -> tuple[LinearModel, Affine]:
+    """The simplest model from `model` on that an affine fit does not clearly beat, and its pose."""
+    pair, level, metric = candidate.pair, candidate.fit.fitter.fixed, metric_for(candidate)
+    moving = pair.moving.at(level.spacing * candidate.pose.scale)
+
+    def fitted(richer: LinearModel) -> Fit[Affine]:
+        fitter = Fitter(level, richer)
+        return fitter.fit(moving, candidate.pose, metric, ROUGHLY_SETTLED, RICHER_STEPS)
+
+    if model == "affine":
+        return model, candidate.pose
+    affine = fitted("affine")
+    places = affine.fitter.places[affine.equations.pixels > 0]
+    for simpler in MODELS[MODELS.index(model) : -1]:
+        pose = candidate.pose if simpler == model else fitted(simpler).pose
+        gaps = np.linalg.norm(affine.pose.map_points(places) - pose.map_points(places), axis=1)
+        is_visible = gaps.max(initial=0) > VISIBLE_MOVE * pair.finest
+        if not (is_visible and distance(pose, affine.pose, places) > CLEAR_GAIN * affine.error):
+            return simpler, pose
+    return "affine", affine.pose
+
+
+def error_left(fits: Sequence[Fit[Map]]) -> float:
+    """The error of the last of these ever finer fits, on the level that can measure it."""
+    coarse = (fit for fit in fits if fit.misfit > MEASURABLE * fit.fitter.fixed.spacing)
+    return next(coarse, fits[-1]).error
 
 
 def on_whole_pixels(pose: Affine, fixed: Frame, moving: Frame) -> Affine:

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import compress
 from math import ceil
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from napari_fovea.core.execution.progress import stage, staged_map
 from napari_fovea.core.numerics.transforms import Affine, Float64Array, rotation
@@ -19,47 +20,53 @@ from napari_fovea.registration.linear.pose_search import (
     turns_in_space,
 )
 from napari_fovea.registration.linear.refinement import ROUGHLY_SETTLED, Fitter
-from napari_fovea.registration.linear.verdict import TIE, Judge, Trial, Verdict
-from napari_fovea.registration.similarity.correlation import ANY_CONTRAST
+from napari_fovea.registration.linear.verdict import SEARCHED_BAR, Candidate, PoseScorer, Verdict
 from napari_fovea.registration.similarity.frames import Pair
+from napari_fovea.registration.similarity.orientation import BROAD_ORIENTATION, EDGE_ORIENTATION
 from napari_fovea.registration.template.eigen_templates import EigenTemplates
 
 POLISH_STEPS = 10
-SHORTLIST, FINALISTS, FINALIST_SHARE = 16, 6, 0.5
-PROMISING_SHARE = 0.2
+SHORTLIST, FINALISTS = 16, 6
+# The shares of the best score that a pose needs before it is refined at all, and then finely.
+PROMISING_SHARE, FINALIST_SHARE = 0.2, 0.5
 MELLIN_PEAKS = 2
 TURNS_IN_SPACE = 1200
 # From one searched turn or scale to the next, the image's edge moves by about three pixels.
 QUARTER_TURN_STEPS, SCALE_STEP = 0.28, 6.0
-# A freer model must gain this factor, which an agreement near the highest seen leaves no room for.
-FREER_GAIN, HIGHEST_AGREEMENT = 2.0, 0.9
 # From this ratio of sizes on, the smaller image is looked for as a template.
 TEMPLATE_RATIO = 1.5
 # No edge of either image is searched at more than this many times a round's side.
 LONGEST_EDGE = {2: 3.0, 3: 1.8}
 # A pose whose scale leaves this range in refinement is collapsing onto some blob.
 SCALE_DRIFT = (0.6, 1.6)
+# A pose is near the expected one within this share of the image's size.
+NEARBY = 0.15
+# In degrees: how differently a patient may lie in two scanners.
+UPRIGHT = 30
+# How many pixels across the smaller image is when it is judged, and when a nearby fit starts.
+JUDGED_SIDES, WIDEST_REACH_SIDE = {2: 120, 3: 48}, 24
 
 
 @dataclass(frozen=True)
 class Finding:
-    """A verdict, and the trial to go on with unless the images are best left as they lie."""
+    """A verdict, and the candidate to go on with unless the images are best left as they lie."""
 
     verdict: Verdict
-    trial: Trial | None = None
+    candidate: Candidate | None = None
 
 
 @dataclass(frozen=True)
 class _Round:
     """A way to propose poses. The sides are how many pixels across the smaller image is.
 
-    A round that leaves turns out has not met every rival, so it lets only a plain case through.
+    A round that `is_quick` leaves turns out. It has not met every rival, so it ends the search
+    only with a clear match, or with scans whose headers had them about the right way round.
     """
 
     propose: Callable[[int], list[Affine]]
     searched_side: int
     judged_side: int
-    must_be_plain: bool = False
+    is_quick: bool = False
 
 
 class Search:
@@ -68,105 +75,124 @@ class Search:
     def __init__(self, pair: Pair, model: LinearModel, mirrored: bool, expected: Affine) -> None:
         self.pair, self.model, self.mirrored, self.expected = pair, model, mirrored, expected
         self.scales = SCALE_RANGE if model in ("similarity", "affine") else (1.0, 1.0)
+        self.simpler: LinearModel = "similarity" if model == "affine" else model
+        self.scorer_at = cache(partial(PoseScorer, pair))
+        side, turns = JUDGED_SIDES[pair.ndim], model != "translation"
         if pair.ndim == 2:
             self.rounds = [
-                _Round(self.likely_poses, 56, 120, must_be_plain=True),
-                _Round(self.poses_in_plane, 64, 120),
+                _Round(self.likely_poses, 56, side, is_quick=True),
+                _Round(self.poses_in_plane, 64, side),
                 _Round(self.poses_in_plane, 112, 260),
                 # In heavy noise only the coarsest structure is left.
                 _Round(self.poses_in_plane, 40, 56),
             ]
         else:
             self.rounds = [
-                _Round(self.likely_poses, 24, 48, must_be_plain=True),
-                _Round(self.poses_in_plane, 28, 48, must_be_plain=model != "translation"),
-                *[_Round(self.poses_in_space, 18, 48)] * (model != "translation"),
+                _Round(self.poses_of_a_cube, 24, side, is_quick=turns),
+                *[_Round(self.poses_in_plane, 28, side, is_quick=True)] * turns,
+                *[_Round(self.poses_in_space, 18, side)] * turns,
             ]
-        if mirrored:  # The quick methods would settle for the near symmetry of a body.
-            del self.rounds[0]
+        if mirrored:  # The quick rounds would settle for the near symmetry of a body.
+            self.rounds = [each for each in self.rounds if not each.is_quick]
 
     def anywhere(self) -> Finding:
-        """Try ever wider rounds of poses, until one stands out. In a tie the expected one stays."""
-        finding, kept = Finding(Verdict.UNRELATED), [self.expected] * self.mirrored
+        """Try ever wider rounds of poses, until one stands out."""
+        finding, kept = Finding(Verdict.UNRELATED), []
+        if self.pair.ndim == 3:
+            # The headers of scans place them, so a good fit close by is the likeliest answer.
+            kept = self.from_expected()
+            if kept and kept[0].is_clear and not self.mirrored:
+                finding = self.decide(kept, self.scorer_at(JUDGED_SIDES[3]))
         for place, current in enumerate(self.rounds):
+            if finding.verdict is Verdict.FOUND:
+                break
             with stage(place / len(self.rounds), (place + 1) / len(self.rounds)):
-                with stage(0, 0.7):
-                    poses = current.propose(current.searched_side)
-                rough, judge = (
-                    Judge(self.pair, side) for side in (current.searched_side, current.judged_side)
-                )
-                if current.must_be_plain:
-                    poses = _promising(poses, rough)
-                with stage(0.7, 1):
-                    trials = self.polish(poses, kept, rough, judge)
-            kept = [self.expected, *(trial.pose for trial in trials)]
-            latest = self.decide(trials, judge, current.must_be_plain)
-            if latest.verdict is Verdict.FOUND:
-                return latest
-            if latest.trial:
-                is_tied = judge.evidence(self.expected) >= TIE * latest.trial.evidence
-                finding = Finding(latest.verdict) if is_tied else latest
+                kept = self.candidates(current, [candidate.pose for candidate in kept])
+            if kept and (not current.is_quick or kept[0].is_clear or self.is_upright(kept[0])):
+                latest = self.decide(kept, self.scorer_at(current.judged_side))
+                if latest.candidate:
+                    finding = latest
         return finding
 
     def nearby(self) -> Finding:
-        """Refine the expected pose alone."""
-        first, poses = self.rounds[0], [self.expected]
-        judge = Judge(self.pair, first.judged_side)
-        trials = self.polish(poses, poses, Judge(self.pair, first.searched_side), judge)
-        return self.decide(trials, judge, must_be_plain=False)
+        """Refine the expected pose alone. The user has ruled out every distant one."""
+        if not (candidates := self.from_expected()):
+            return Finding(Verdict.UNRELATED)
+        best = candidates[0]
+        verdict = self.scorer_at(JUDGED_SIDES[self.pair.ndim]).verdict(best, None, is_nearby=True)
+        return Finding(verdict, best if verdict is Verdict.FOUND or self.is_near(best) else None)
 
-    def wants_freer_model(self, trial: Trial) -> bool:
-        """Whether `trial` lines up only a part of what an affine pose near it does."""
-        if self.model == "affine" or FREER_GAIN * trial.agreement > HIGHEST_AGREEMENT:
-            return False
-        judge = Judge(self.pair, self.pair.size / trial.fit.fitter.fixed.spacing)
-        since = self.pair.spacing_for(self.rounds[0].searched_side / 2)
-        freer = self._tried([trial.pose], judge, "affine", since)
-        return any(other.evidence > FREER_GAIN * trial.evidence for other in freer)
+    def from_expected(self) -> list[Candidate]:
+        """The expected pose refined from coarse pixels, which reach far, and from finer ones."""
+        rough = self.scorer_at(WIDEST_REACH_SIDE)
+        reached = self._refined([self.expected], rough, self.simpler, rough.fixed.spacing)
+        fine = self.scorer_at(JUDGED_SIDES[self.pair.ndim])
+        poses = [candidate.pose for candidate in reached]
+        found = self._refined(poses, fine, self.model, rough.fixed.spacing / 2)
+        if found and found[0].is_clear and self.is_near(found[0]):
+            return found
+        return self._ranked(found + self._refined([self.expected], fine, self.model, 0), fine)
 
-    def polish(
-        self, poses: Sequence[Affine], kept: Sequence[Affine], rough: Judge, fine: Judge
-    ) -> list[Trial]:
-        """Refine `poses` roughly, then finely the best of them and those `kept`. Best first."""
-        simpler: LinearModel = "similarity" if self.model == "affine" else self.model
-        with stage(0, 0.5):
-            trials = self._tried(poses, rough, simpler, rough.fixed.spacing)
-        finalists = [
-            trial.pose for trial in trials if trial.evidence >= FINALIST_SHARE * trials[0].evidence
-        ]
-        with stage(0.5, 1):
-            poses = [*finalists[:FINALISTS], *kept[:FINALISTS]]
+    def candidates(self, current: _Round, kept: Sequence[Affine]) -> list[Candidate]:
+        """A round's poses refined roughly, then finely the best of them and those `kept`."""
+        rough, fine = map(self.scorer_at, (current.searched_side, current.judged_side))
+        with stage(0, 0.7):
+            poses = [self.expected, *current.propose(current.searched_side)]
+        if current.is_quick:  # A clear match, and any rival to it, shows before it is refined.
+            scores = np.array([rough.score(pose) for pose in poses])
+            poses = list(compress(poses, scores >= min(PROMISING_SHARE * max(scores), max(scores))))
+        with stage(0.7, 0.85):
+            found = self._refined(poses, rough, self.simpler, rough.fixed.spacing)
+        finalists = [each.pose for each in found if each.score >= FINALIST_SHARE * found[0].score]
+        with stage(0.85, 1):
             # Refinement reaches only a pixel or two, so no level is skipped on the way.
             since = rough.fixed.spacing / (1 if self.model == "affine" else 2)
-            return self._tried(poses, fine, self.model, since)
+            poses = [*finalists[:FINALISTS], *kept[:FINALISTS]]
+            return self._refined(poses, fine, self.model, since)
 
-    def decide(self, trials: Sequence[Trial], judge: Judge, must_be_plain: bool) -> Finding:
-        """The best trial. Among equals it is the one that moves least, and among failures none."""
-        verdict = (
-            judge.verdict(trials, self.expected, must_be_plain) if trials else Verdict.UNRELATED
-        )
-        if verdict is Verdict.UNRELATED:
-            return Finding(verdict)
+    def decide(self, candidates: Sequence[Candidate], scorer: PoseScorer) -> Finding:
+        """The best candidate. Among equals it is the one that moves least."""
+        best = candidates[0]
+        verdict = scorer.verdict(best, candidates[1:], self.is_placed(best))
         if verdict is Verdict.FOUND:
-            return Finding(verdict, trials[0])
-        tied = [trial for trial in trials if trial.evidence >= TIE * trials[0].evidence]
-        corners = self.pair.fixed.frame.corners
-        return Finding(
-            verdict, min(tied, key=lambda tie: distance(self.expected, tie.pose, corners))
-        )
+            return Finding(verdict, best)
+        if verdict is Verdict.AMBIGUOUS:
+            guesses = [each for each in candidates if each.score >= SEARCHED_BAR[1] * best.score]
+            return Finding(verdict, min(guesses, key=self.moved_by))
+        return Finding(verdict, next(filter(self.is_placed, candidates), None))
+
+    def moved_by(self, candidate: Candidate) -> float:
+        return distance(self.expected, candidate.pose, self.pair.fixed.frame.corners)
+
+    def is_near(self, candidate: Candidate) -> bool:
+        return self.moved_by(candidate) < NEARBY * self.pair.size
+
+    def is_placed(self, candidate: Candidate) -> bool:
+        """Whether these are volumes that lay about where `candidate` puts them."""
+        return self.pair.ndim == 3 and self.is_near(candidate)
+
+    def is_upright(self, candidate: Candidate) -> bool:
+        """Whether these are volumes that `candidate` may shift, but turns only a little."""
+        turn = (self.expected.inverse() @ candidate.pose).linear / candidate.pose.scale
+        return self.pair.ndim == 3 and bool(np.trace(turn) > 1 + 2 * np.cos(np.radians(UPRIGHT)))
 
     def likely_poses(self, side: int) -> list[Affine]:
-        """The pose that the images have, and those that the quick methods propose."""
-        pair, poses = self.pair, [self.expected]
-        if pair.ndim == 2 and pair.moving.frame.size > TEMPLATE_RATIO * pair.size:
+        """The poses that the quick methods for planes propose."""
+        pair, poses = self.pair, []
+        if pair.moving.frame.size > TEMPLATE_RATIO * pair.size:
             angles = (0, 0) if self.model == "translation" else (-180, 180)
             matcher = EigenTemplates(pair.fixed, angles, self.scales, pair.moving.frame.spacing)
-            return poses + [found.pose for found in matcher.candidates(pair.moving)[:SHORTLIST]]
-        if pair.ndim == 3 or self.model == "translation":
-            return poses + self._best_of([np.eye(self.pair.ndim)], [1.0], side)
+            return [found.pose for found in matcher.candidates(pair.moving)[:SHORTLIST]]
+        if self.model == "translation":
+            return self._best_of([np.eye(2)], [1.0], side)
         for degrees, scale in fourier_mellin(pair, self.scales, MELLIN_PEAKS):
             poses += self._best_of([rotation(degrees), rotation(degrees + 180)], [scale], side)
         return poses
+
+    def poses_of_a_cube(self, side: int) -> list[Affine]:
+        """Every shift of a volume as it lies, and as a header with wrong axes would lay it."""
+        group = Rotation.create_group("C1" if self.model == "translation" else "O")
+        return self._best_of(list(group.as_matrix()), [1.0], side)
 
     def poses_in_plane(self, side: int) -> list[Affine]:
         count = 1 if self.model == "translation" else 4 * ceil(QUARTER_TURN_STEPS * side)
@@ -189,30 +215,30 @@ class Search:
         spacing = max(self.pair.spacing_for(side), longest / side / LONGEST_EDGE[self.pair.ndim])
         return search_poses(self.pair, turns, scales, spacing, SHORTLIST)
 
-    def _tried(
-        self, poses: Sequence[Affine], judge: Judge, model: LinearModel, since: float
-    ) -> list[Trial]:
-        """The poses refined from the pixel size `since` to the judge's: distinct, best first."""
-        levels = self.pair.levels_from(max(since, judge.fixed.spacing))
-        fitters = [Fitter(level, model) for level in levels[: levels.index(judge.fixed) + 1]]
-        fitted = staged_map(partial(self._trial, fitters, judge), poses)
-        trials: list[Trial] = []
-        for trial in sorted(filter(None, fitted), key=lambda trial: -trial.evidence):
-            if all(judge.are_distinct(trial.pose, better.pose) for better in trials):
-                trials.append(trial)
-        return trials
+    def _refined(
+        self, poses: Sequence[Affine], scorer: PoseScorer, model: LinearModel, since: float
+    ) -> list[Candidate]:
+        """The poses refined from the pixel size `since` to the scorer's."""
+        levels = self.pair.levels_from(max(since, scorer.fixed.spacing))
+        fitters = [Fitter(level, model) for level in levels[: levels.index(scorer.fixed) + 1]]
+        metric = EDGE_ORIENTATION if self.pair.ndim == 2 else BROAD_ORIENTATION
 
-    def _trial(self, fitters: Sequence[Fitter], judge: Judge, start: Affine) -> Trial | None:
-        pose = start
-        for fitter in fitters:
-            moving = self.pair.moving.at(fitter.fixed.spacing * pose.scale)
-            fit = fitter.fit(moving, pose, ANY_CONTRAST, ROUGHLY_SETTLED, POLISH_STEPS)
-            pose = fit.pose
-        is_sound = SCALE_DRIFT[0] < pose.scale / start.scale < SCALE_DRIFT[1]
-        return Trial(fit, *judge.agreement(pose)) if is_sound else None
+        def refined(start: Affine) -> Candidate | None:
+            pose = start
+            for fitter in fitters:
+                moving = self.pair.moving.at(fitter.fixed.spacing * pose.scale)
+                fit = fitter.fit(moving, pose, metric, ROUGHLY_SETTLED, POLISH_STEPS)
+                pose = fit.pose
+            is_sound = SCALE_DRIFT[0] < pose.scale / start.scale < SCALE_DRIFT[1]
+            return scorer.candidate(fit) if is_sound else None
 
+        return self._ranked(list(filter(None, staged_map(refined, poses))), scorer)
 
-def _promising(poses: Sequence[Affine], judge: Judge) -> list[Affine]:
-    """A plain match, and any rival to it, shows before it is refined."""
-    evidence = np.array([judge.evidence(pose) for pose in poses])
-    return list(compress(poses, evidence >= min(PROMISING_SHARE * evidence.max(), evidence.max())))
+    @staticmethod
+    def _ranked(candidates: Sequence[Candidate], scorer: PoseScorer) -> list[Candidate]:
+        """The distinct ones, best first."""
+        kept: list[Candidate] = []
+        for candidate in sorted(candidates, key=lambda each: -each.score):
+            if all(scorer.are_distinct(candidate.pose, better.pose) for better in kept):
+                kept.append(candidate)
+        return kept

@@ -1,8 +1,9 @@
-"""Whether a pose is the answer: it must stand out from chance, its neighbours and its rivals."""
+"""Whether a pose is the answer: it must stand out from chance, and from every other pose."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
+from functools import cached_property
 from math import sqrt
 
 import numpy as np
@@ -12,58 +13,85 @@ from napari_fovea.core.image.arrays import Float32Array
 from napari_fovea.core.numerics.filters import gaussian
 from napari_fovea.core.numerics.transforms import Affine
 from napari_fovea.registration.linear.models import distance
-from napari_fovea.registration.linear.refinement import Fit
+from napari_fovea.registration.linear.refinement import Fit, Fitter, GaussNewton
+from napari_fovea.registration.similarity.correlation import ANY_CONTRAST, NormalEquations
 from napari_fovea.registration.similarity.frames import Pair
 from napari_fovea.registration.similarity.orientation import orientation_field
 
-TREND_SIGMAS = {2: 8.0, 3: 4.0}
+TREND_SIGMAS = {2: 6.0, 3: 2.0}
 # Poses are rivals once they differ by this share of the image, and by this many pixels.
 DISTINCT_SHARE, DISTINCT_PIXELS = 0.05, 4.0
-# In standard deviations. Chance has fewer poses to choose from near the one that was expected.
-NEARBY_PROMINENCE, LEAST_PROMINENCE, PLAIN_PROMINENCE = 7.5, 9.0, 15.0
-NEARBY = 0.15
-PLAIN_AGREEMENT = {2: 0.3, 3: 0.6}
-# A runner-up with this share of the evidence ties. Up to NEAR_TIE, a LEAD in deviations beats it.
-TIE, NEAR_TIE, LEAD = 0.75, 0.9, 6.0
+# A pose must be this many standard deviations above chance, and every other pose must stay below
+# this share of its score. Chance has fewer poses to choose from near the one that was expected.
+NEARBY_BAR, SEARCHED_BAR = (7.0, 0.9), (9.5, 0.8)
+# With the same contrast, no other pose can better this agreement.
+CLEAR_AGREEMENT = {2: 0.3, 3: 0.5}
 
 
 class Verdict(Enum):
-    """The outcome of a search, as a sentence for the user."""
+    """The outcome of a registration, as a sentence for the user."""
 
     FOUND = "The images were aligned."
     BLANK = "No alignment was found: an image shows no detail to compare."
     UNRELATED = "No alignment was found: no pose fits better than chance."
     AMBIGUOUS = "No alignment was found: several different poses fit about equally well."
+    ONLY_MARKS = (
+        "No alignment was found: only a small part matches, such as a caption, a scale bar or dust."
+    )
     MODEL_TOO_STIFF = "No alignment was found: the images differ by more than this model allows."
+    UNSTEADY_DEFORMATION = (
+        "No alignment was found: in part of the image, the deformation is not borne out."
+    )
     POINTS_DISAGREE = "No alignment was found: the paired points do not fit this model."
+
+    @property
+    def flag(self) -> str:
+        return "doubtful registration:" + self.value.partition(":")[2].rstrip(".")
 
 
 @dataclass(frozen=True)
-class Trial:
-    """A refined pose, the NCC of the two orientation fields under it, and the pixels they share."""
+class Candidate:
+    """A refined pose, and the correlation of the two orientation fields over the pixels shared."""
 
-    fit: Fit
+    fit: Fit[Affine]
+    pair: Pair
     agreement: float
     pixels: float
-
-    @property
-    def evidence(self) -> float:
-        return self.agreement * sqrt(self.pixels)
-
-    @property
-    def is_plain(self) -> bool:
-        """Whether one modality matches so well that no other pose can."""
-        return (
-            self.fit.equations.is_same_contrast and self.agreement > PLAIN_AGREEMENT[self.pose.ndim]
-        )
 
     @property
     def pose(self) -> Affine:
         return self.fit.pose
 
+    @property
+    def score(self) -> float:
+        """The agreement, on a scale on which chance does not depend on the overlap."""
+        return self.agreement * sqrt(self.pixels)
 
-class Judge:
-    """Weighs poses of one pair at one pixel size."""
+    @cached_property
+    def correlation(self) -> NormalEquations:
+        """How the values of small patches correlate."""
+        return self._correlated(self.fit.fitter)
+
+    @cached_property
+    def is_same_contrast(self) -> bool:
+        if self.correlation.is_same_contrast or self.pose.ndim == 3:
+            return self.correlation.is_same_contrast
+        # Noise hides a like contrast less on coarser pixels.
+        coarser = self.pair.fixed.at(2 * self.fit.fitter.fixed.spacing)
+        return self._correlated(Fitter(coarser, "translation")).is_same_contrast
+
+    @property
+    def is_clear(self) -> bool:
+        is_close = self.agreement > CLEAR_AGREEMENT[self.pose.ndim]
+        return is_close and self.correlation.is_same_contrast
+
+    def _correlated(self, fitter: GaussNewton[Affine]) -> NormalEquations:
+        moving = self.pair.moving.at(fitter.fixed.spacing * self.pose.scale)
+        return fitter.compare(moving, self.pose, ANY_CONTRAST)
+
+
+class PoseScorer:
+    """Weighs poses of one pair, where its smaller image is about `side` pixels across."""
 
     def __init__(self, pair: Pair, side: float) -> None:
         self.pair = pair
@@ -72,60 +100,60 @@ class Judge:
         self.reach = max(DISTINCT_SHARE * pair.size, DISTINCT_PIXELS * self.fixed.spacing)
         self._energy = np.square(self.field).sum(axis=0).ravel()
 
-    def agreement(self, pose: Affine) -> tuple[float, float]:
-        """The NCC of the two orientation fields, and the number of pixels that they share."""
-        warped = self._moving_field(pose)
-        shared = ((warped[0] != 0) & (self.field[0] != 0)).ravel().astype(np.float32)
-        energies = (self._energy @ shared) * (np.square(warped).sum(axis=0).ravel() @ shared)
-        agreement = np.vdot(self.field, warped) / np.sqrt(max(energies, 1e-12))
-        return float(agreement), float(shared.sum())
+    def candidate(self, fit: Fit[Affine]) -> Candidate:
+        return Candidate(fit, self.pair, *self._agreement(self._moving_field(fit.pose)))
 
-    def evidence(self, pose: Affine) -> float:
-        """The agreement on a scale on which chance does not depend on the overlap."""
-        agreement, pixels = self.agreement(pose)
+    def score(self, pose: Affine) -> float:
+        agreement, pixels = self._agreement(self._moving_field(pose))
         return agreement * sqrt(pixels)
 
     def are_distinct(self, first: Affine, second: Affine) -> bool:
         return distance(first, second, self.fixed.corners) > 1.5 * self.reach
 
-    def verdict(self, trials: Sequence[Trial], expected: Affine, must_be_plain: bool) -> Verdict:
-        """On the first of `trials`, which are distinct and sorted."""
-        best, *rivals = trials
-        if must_be_plain and not best.is_plain:
-            return Verdict.UNRELATED
-        prominence, repeat = self.peak(best.pose)
-        moved = distance(best.pose, expected, self.fixed.corners)
-        needed = NEARBY_PROMINENCE if moved < NEARBY * self.pair.size else LEAST_PROMINENCE
-        # A pattern that repeats has no prominent peak, however well it matches.
-        if prominence < needed and not (best.is_plain and repeat > TIE):
-            return Verdict.UNRELATED
-        # Stripes can slide, and a disc can turn, with no loss.
-        move = best.fit.loosest_move(self.reach)
-        beside = sum(self.evidence(best.pose @ way) for way in (move, move.inverse())) / 2
-        others = max([beside, *(rival.evidence for rival in rivals)])
-        runner_up = max(repeat, others / best.evidence)
-        is_ahead = runner_up < TIE or (runner_up < NEAR_TIE and (1 - runner_up) * prominence > LEAD)
-        if not is_ahead:
-            return Verdict.AMBIGUOUS
-        return (
-            Verdict.UNRELATED if must_be_plain and prominence < PLAIN_PROMINENCE else Verdict.FOUND
-        )
-
-    def peak(self, pose: Affine) -> tuple[float, float]:
+    def against_shifts(self, pose: Affine) -> tuple[float, float]:
         """The agreement at `pose` against that at all distant shifts of it.
 
-        Returns it in their standard deviations, and the best of them as a share of it.
+        Returns its significance in their standard deviations, and the best of them as a share of
+        it.
         """
-        shape, axes = self.fixed.shape, range(1, self.field.ndim)
-        spectra = fft.rfftn(np.stack([self.field, self._moving_field(pose)]), axes=np.add(axes, 1))
+        shape, fields = self.fixed.shape, np.stack([self.field, self._moving_field(pose)])
+        shared = (fields[:, 0] != 0).all(axis=0)
+        spectra = fft.rfftn(fields * shared, axes=range(2, fields.ndim))
         surface = fft.irfftn((spectra[0].conj() * spectra[1]).sum(axis=0), shape)
         shifts = np.ix_(*map(fft.fftfreq, shape, 1 / (self.fixed.spacings * shape)))
         distant = surface[sum(shift**2 for shift in shifts) > self.reach**2]
         if (height := float(surface.flat[0])) <= 0 or not distant.size:
             return 0.0, 1.0
-        return (height - float(distant.mean())) / float(distant.std()), float(
-            distant.max()
-        ) / height
+        # The shifts spread the shared pixels' chance agreement over the whole frame.
+        deviation = float(distant.std()) / sqrt(shared.mean())
+        return height / deviation, float(distant.max()) / height
+
+    def verdict(
+        self, best: Candidate, rivals: Sequence[Candidate] | None, is_nearby: bool
+    ) -> Verdict:
+        """`rivals` is None if distant poses were ruled out beforehand."""
+        significance, repeat = self.against_shifts(best.pose)
+        needed, tie = NEARBY_BAR if is_nearby else SEARCHED_BAR
+        # A pattern that repeats is never far above its own shifts, however well it matches.
+        if significance < needed and not (repeat > tie and best.is_clear):
+            return Verdict.UNRELATED
+        others = [self._beside(best.fit)]
+        if rivals is not None:
+            others += [repeat * best.score, *(rival.score for rival in rivals)]
+        return Verdict.FOUND if max(others) < tie * best.score else Verdict.AMBIGUOUS
+
+    def _beside(self, fit: Fit[Affine]) -> float:
+        """The score a little way along the least determined move: stripes slide, a disc turns."""
+        to_amounts = np.linalg.inv(np.linalg.cholesky(fit.fitter.gram)).T
+        directions = np.linalg.eigh(to_amounts.T @ fit.normal_matrix @ to_amounts).eigenvectors
+        move = self.reach * to_amounts @ directions[:, 0]
+        return sum(self.score(fit.fitter.advanced(fit.pose, way)) for way in (move, -move)) / 2
+
+    def _agreement(self, warped: Float32Array) -> tuple[float, float]:
+        shared = ((warped[0] != 0) & (self.field[0] != 0)).ravel().astype(np.float32)
+        energies = (self._energy @ shared) * (np.square(warped).sum(axis=0).ravel() @ shared)
+        agreement = np.vdot(self.field, warped) / np.sqrt(max(energies, 1e-12))
+        return float(agreement), float(shared.sum())
 
     def _moving_field(self, pose: Affine) -> Float32Array:
         moving = self.pair.moving.at(self.fixed.spacing * pose.scale)

@@ -1,9 +1,9 @@
-"""Normalised cross-correlation (NCC) in small patches, and which way each patch pulls.
+"""Normalised cross-correlation (NCC) in small patches, and the move that each calls for.
 
 Affine and deformable refinement both rest on these few sums a patch.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import prod
 
@@ -43,15 +43,15 @@ class Metric:
         """What of `frame` is compared."""
         return frame.detail if self.ignores_shading else frame
 
-    def compare(
-        self, fixed: Float32Array, warped: Float32Array, sides: Sequence[int]
-    ) -> "NormalEquations":
-        sums = patch_sums(fixed, warped, sides)
-        found = normal_equations(sums, self)
-        _favour_contrast(
-            sums.reshape(-1, *sums.shape[-2:]), found.gradient, found.hessian, found.pixels
-        )
-        return found
+    def against(self, fixed: Frame, sides: Sequence[int]) -> "Comparer":
+        """What gives the equations of patches of these `sides`, for values warped onto `fixed`."""
+        values = self.view(fixed).values
+
+        def compare(warped: Float32Array) -> NormalEquations:
+            sums = patch_sums(values, warped, sides)
+            return normal_equations(sums, self).weighted(_contrast_weights(sums))
+
+        return compare
 
 
 SAME_CONTRAST = Metric("correlation", 0.02, 1, ignores_shading=False)
@@ -66,6 +66,10 @@ class NormalEquations:
     hessian: Float64Array
     ncc: Float64Array
     pixels: Float64Array
+
+    def weighted(self, weights: Float64Array) -> "NormalEquations":
+        gradient, hessian = self.gradient * weights[:, None], self.hessian * weights[:, None, None]
+        return NormalEquations(gradient, hessian, self.ncc, self.pixels * weights)
 
     @property
     def score(self) -> float:
@@ -82,6 +86,9 @@ class NormalEquations:
         """From 1 if bright always meets bright, to -1 if it always meets dark."""
         cubes = self.pixels * self.ncc**3
         return float(cubes.sum() / max(np.abs(cubes).sum(), 1e-12))
+
+
+Comparer = Callable[[Float32Array], NormalEquations]
 
 
 def ncc(first: Float32Array, second: Float32Array) -> float:
@@ -138,6 +145,16 @@ def normal_equations(sums: Float64Array | Float32Array, measure: Metric) -> Norm
     return NormalEquations(gradient, hessian, local, flat[:, COUNT, COUNT].copy())
 
 
+def _contrast_weights(sums: Float64Array) -> Float64Array:
+    """Low for the flattest patches: on an empty ground their noise would outvote the rest."""
+    pixels = sums[..., COUNT, COUNT].ravel()
+    means, squares = (sums[..., term, FIXED].ravel() / pixels.clip(1) for term in (COUNT, FIXED))
+    variances = np.maximum(squares - means**2, VARIANCE_FLOOR)
+    seen = variances[pixels > 0]
+    noise = np.partition(seen, len(seen) // 4)[len(seen) // 4] if len(seen) else 0.0
+    return np.asarray((variances / (variances + NOISE_MULTIPLE * noise)) ** 2)
+
+
 @kernel
 def _sum_patch_rows(
     fixed: Float32Array,
@@ -149,58 +166,58 @@ def _sum_patch_rows(
 ) -> None:
     depth, height, width = fixed.shape
     count = sums.shape[3]
-    terms, columns = np.empty((count, width)), np.empty((count, count, width))
+    terms, columns = (
+        np.empty((count, width), np.float32),
+        np.empty((count, count, width), np.float32),
+    )
+    flat = columns.reshape(-1)
     for line in range(start, stop):
         layer, band = divmod(line, sums.shape[1])
-        columns[:] = 0
+        for place in range(len(flat)):
+            flat[place] = 0
         for plane in range(layer * sides[0], min((layer + 1) * sides[0], depth)):
             for row in range(band * sides[1], min((band + 1) * sides[1], height)):
-                _fill_terms(fixed, warped[plane, row], plane, row, terms)
+                _fill_terms(fixed, warped, plane, row, terms)
                 for first in range(count):
                     for second in range(first + 1):
-                        total, one, other = columns[first, second], terms[first], terms[second]
-                        for column in range(width):
-                            total[column] += one[column] * other[column]
+                        for x in range(width):
+                            columns[first, second, x] += terms[first, x] * terms[second, x]
         for first in range(count):
             for second in range(first + 1):
-                total = columns[first, second]
                 for patch in range(sums.shape[2]):
                     value = 0.0
-                    for column in range(patch * sides[2], min((patch + 1) * sides[2], width)):
-                        value += total[np.uintp(column)]
+                    for x in range(patch * sides[2], min((patch + 1) * sides[2], width)):
+                        value += columns[first, second, np.uintp(x)]
                     sums[layer, band, patch, first, second] = value
                     sums[layer, band, patch, second, first] = value
 
 
 @kernel
 def _fill_terms(
-    fixed: Float32Array, warped: Float32Array, plane: int, row: int, terms: Float64Array
+    fixed: Float32Array, warped: Float32Array, plane: int, row: int, terms: Float32Array
 ) -> None:
     """One row of every term, all zero where any is missing."""
     depth, height, width = fixed.shape
-    line, across, known = fixed[plane, row], terms[-1], terms[COUNT]
-    _slope(line[:-2], line[2:], across[1:-1])
-    across[0], across[-1] = line[min(1, width - 1)] - line[0], line[-1] - line[max(width - 2, 0)]
-    _slope(fixed[plane, max(row - 1, 0)], fixed[plane, min(row + 1, height - 1)], terms[-2])
-    if len(terms) == SLOPES + 3:
-        _slope(fixed[max(plane - 1, 0), row], fixed[min(plane + 1, depth - 1), row], terms[-3])
-    for column in range(width):
-        terms[FIXED, column], terms[WARPED, column] = line[column], warped[column]
-        known[column] = 1.0
+    last, half, zero = len(terms) - 1, np.float32(0.5), np.float32(0)
+    front, back = max(plane - 1, 0), min(plane + 1, depth - 1)
+    above, below = max(row - 1, 0), min(row + 1, height - 1)
+    for x in range(width - 2):
+        terms[last, x + 1] = half * (fixed[plane, row, x + 2] - fixed[plane, row, x])
+    terms[last, 0] = fixed[plane, row, min(1, width - 1)] - fixed[plane, row, 0]
+    terms[last, -1] = fixed[plane, row, -1] - fixed[plane, row, max(width - 2, 0)]
+    for x in range(width):
+        # In a plane, the next loops write over this.
+        terms[last - 2, x] = half * (fixed[back, row, x] - fixed[front, row, x])
+    for x in range(width):
+        terms[last - 1, x] = half * (fixed[plane, below, x] - fixed[plane, above, x])
+    for x in range(width):
+        terms[FIXED, x], terms[WARPED, x] = fixed[plane, row, x], warped[plane, row, x]
+    for x in range(width):
+        total = terms[FIXED, x] + terms[WARPED, x] + terms[SLOPES, x]
+        terms[COUNT, x] = np.float32(not np.isnan(total + terms[last - 1, x] + terms[last, x]))
     for term in range(1, len(terms)):
-        values = terms[term]
-        for column in range(width):
-            known[column] = 0.0 if np.isnan(values[column]) else known[column]
-    for term in range(1, len(terms)):
-        values = terms[term]
-        for column in range(width):
-            values[column] = values[column] if known[column] else 0.0
-
-
-@kernel
-def _slope(before: Float32Array, after: Float32Array, out: Float64Array) -> None:
-    for column in range(len(out)):
-        out[column] = 0.5 * (after[column] - before[column])
+        for x in range(width):
+            terms[term, x] = terms[term, x] if terms[COUNT, x] else zero
 
 
 @kernel
@@ -237,24 +254,3 @@ def _linearise(
                 curvature = covariance[SLOPES + axis, SLOPES + other]
                 curvature -= mimicked * covariance[SLOPES + other, FIXED]
                 hessian[patch, axis, other] = weight * local * curvature / fixed_variance
-
-
-@kernel
-def _favour_contrast(
-    sums: Float64Array, gradient: Float64Array, hessian: Float64Array, pixels: Float64Array
-) -> None:
-    """Weigh down the flattest patches: on an empty ground their noise would outvote the rest."""
-    counts = np.maximum(sums[:, COUNT, COUNT], 1)
-    variances = sums[:, FIXED, FIXED] / counts - (sums[:, COUNT, FIXED] / counts) ** 2
-    variances = np.maximum(variances, VARIANCE_FLOOR)
-    seen = variances[pixels > 0]
-    if not len(seen):
-        return
-    noise = NOISE_MULTIPLE * np.partition(seen, len(seen) // 4)[len(seen) // 4]
-    for patch in range(len(sums)):
-        weight = (variances[patch] / (variances[patch] + noise)) ** 2
-        pixels[patch] *= weight
-        for axis in range(gradient.shape[1]):
-            gradient[patch, axis] *= weight
-            for other in range(gradient.shape[1]):
-                hessian[patch, axis, other] *= weight

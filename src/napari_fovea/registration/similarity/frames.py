@@ -6,16 +6,18 @@ from functools import cached_property
 
 import numpy as np
 
-from napari_fovea.core.image.arrays import Float32Array
+from napari_fovea.core.image.arrays import Float32Array, Mask
 from napari_fovea.core.image.grid import Grid
 from napari_fovea.core.image.pixels import Scale
 from napari_fovea.core.numerics.filters import masked_gaussian
 from napari_fovea.core.numerics.interpolation import warp
-from napari_fovea.core.numerics.transforms import Affine, Float64Array, corners
+from napari_fovea.core.numerics.transforms import Affine, Float64Array, SpatialMap, between, corners
 
 CONTRAST_SAMPLE = 1 << 13
 # No pixel counts for more than this many times the usual range, or its highest neighbour.
 SPIKE = 4.0
+EQUALISED_LEVELS = 4096
+THINNEST_SLAB = 0.25
 SHORTEST_HALVED = 8
 SHORTEST_TRIMMED = 32
 LIGHT_BLUR, SHADING_SIGMA = 0.6, 2.5
@@ -56,8 +58,11 @@ class Frame:
 
     @cached_property
     def size(self) -> float:
-        """The side of a square as large as the largest face, in world units."""
-        return float(np.sqrt(np.sort(self.spacings * self.shape)[-2:].prod()))
+        """The side of a square or cube as large as this frame, in world units."""
+        edges = np.sort(self.spacings * self.shape)
+        # However thin a slab is, it is no smaller than its face allows.
+        edges[:-2] = np.maximum(edges[:-2], THINNEST_SLAB * edges[-2])
+        return float(edges.prod() ** (1 / len(edges)))
 
     @property
     def is_blank(self) -> bool:
@@ -72,9 +77,16 @@ class Frame:
         ndim = len(self.shape)
         return Grid(self.shape, "ZYX"[-ndim:], self.to_world.matrix, (unit,) * ndim)
 
-    def seen_from(self, other: "Frame", pose: Affine) -> Float32Array:
+    def seen_from(self, other: "Frame", pose: SpatialMap) -> Float32Array:
         """These values on the pixels of `other`, whose world `pose` takes to this one's."""
-        return warp(self.values, self.to_index @ pose @ other.to_world, other.shape)
+        in_pixels = between(self.to_index, pose, other.to_world)
+        if isinstance(in_pixels, Affine):
+            return warp(self.values, in_pixels, other.shape)
+        offsets = resampled_field(in_pixels.field, in_pixels.nodes.inverse(), other.shape)
+        return warp(self.values, in_pixels.affine, other.shape, offsets=offsets)
+
+    def without(self, left_out: Mask) -> "Frame":
+        return Frame(np.where(left_out, np.float32(np.nan), self.values), self.to_world)
 
 
 class Pyramid:
@@ -148,6 +160,21 @@ def blurred(values: Float32Array, sigmas: Float64Array | float) -> Float32Array:
     widths = np.broadcast_to(sigmas, values.ndim).tolist()
     smooth = masked_gaussian(values, ~np.isnan(values), widths, least=0.5)
     return smooth.copy() if smooth is values else smooth
+
+
+def resampled_field(field: Float32Array, to_nodes: Affine, shape: tuple[int, ...]) -> Float32Array:
+    """A displacement at the indices of `shape`, which `to_nodes` takes to those of `field`."""
+    return np.stack([warp(part, to_nodes, shape, reach=np.inf) for part in field])
+
+
+def equalised(values: Float32Array) -> Float32Array:
+    """Halfway to an even histogram, so that soft tissue shows beside bone or a hot spot."""
+    sample = values.ravel()[:: values.size // CONTRAST_SAMPLE | 1]
+    sample, last = np.sort(sample[~np.isnan(sample)]), EQUALISED_LEVELS - 1
+    table = np.searchsorted(sample, (np.arange(last + 1) + 0.5) / last) / max(len(sample), 1)
+    clipped = values.clip(0, 1)
+    levels = np.fmax(clipped * np.float32(last) + np.float32(0.5), 0).astype(np.uint16)
+    return np.asarray((clipped + table.astype(np.float32)[levels]) / np.float32(2))
 
 
 def normalised(values: Float32Array) -> Float32Array:

@@ -1,71 +1,202 @@
-"""Which way edges run, regardless of which side is brighter: what two modalities share."""
+"""Which way edges run, regardless of which side is brighter: what two modalities share.
+
+These are normalised gradient fields (Haber and Modersitzki 2006), held as traceless tensors so
+that their agreement is a plain correlation, which is zero by chance and which the FFT can search.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from math import prod
 
 import numpy as np
+from numpy.typing import NDArray
 
-from napari_fovea.core.execution.parallel import kernel
+from napari_fovea.core.execution.parallel import kernel, over_rows
 from napari_fovea.core.image.arrays import Float32Array
+from napari_fovea.core.numerics.resize import binned
+from napari_fovea.core.numerics.transforms import Float64Array
+from napari_fovea.registration.similarity.correlation import (
+    SLOPES,
+    Comparer,
+    Metric,
+    NormalEquations,
+    patch_sums,
+)
+from napari_fovea.registration.similarity.frames import Frame
 
-# The typical slope is the median, or this share of the mean on a blank ground.
+# The typical gradient is the median, or this share of the mean on a blank ground.
 MEAN_SHARE = 0.3
-# A slope of this many typical ones counts as half an edge.
+# A gradient of this many typical ones counts as half an edge.
 HALF_EDGE = 2.0
-FLATTEST_SLOPE = 1e-5
+FLATTEST_GRADIENT = 1e-5
+SAMPLE = 2000
 
 
 def orientation_field(values: Float32Array) -> Float32Array:
     """The doubled-angle gradient `g² / (|g|² + (2 median)²)` less its mean, as (parts, *shape).
 
     In 2D the parts are its real and imaginary ones, and in 3D the five of the traceless tensor.
-    It is zero where data is missing.
+    It is zero where data is missing, and on the outermost pixels.
     """
-    volume = values.reshape(-1, *values.shape[-2:])
-    field = np.empty((2 if values.ndim == 2 else 5, *volume.shape), np.float32)
-    _fill_field(np.ascontiguousarray(volume), field)
+    flat, strides = np.ascontiguousarray(values, np.float32).ravel(), _strides(values.shape)
+    squares = np.empty(values.shape, np.float32)
+    _square_gradients(flat, strides, squares.ravel())
+    squares[..., 0] = squares[..., -1] = squares[..., 0, :] = squares[..., -1, :] = np.nan
+    sample = squares.ravel()[:: squares.size // SAMPLE | 1]
+    sample = np.sqrt(np.sort(sample[~np.isnan(sample)]))
+    typical = max(sample[len(sample) // 2], MEAN_SHARE * sample.mean()) if len(sample) else 1.0
+    field = np.empty((2 if values.ndim == 2 else 5, values.size), np.float32)
+    floor = np.float32(max(HALF_EDGE * typical, FLATTEST_GRADIENT) ** 2)
+    _fill_field(flat, strides, squares.ravel(), floor, field)
     return field.reshape(-1, *values.shape)
 
 
-@kernel
-def _fill_field(volume: Float32Array, field: Float32Array) -> None:
-    slopes = _slopes(volume)
-    deep, down, across = slopes[0].ravel(), slopes[1].ravel(), slopes[2].ravel()
-    squares = deep * deep + down * down + across * across
-    known = ~np.isnan(squares)
-    sample = squares[:: len(squares) // 2000 | 1]
-    sample = np.sqrt(sample[~np.isnan(sample)])
-    typical = max(np.median(sample), MEAN_SHARE * sample.mean()) if len(sample) else 1.0
-    weight = np.float32(1) / (squares + np.float32(max(HALF_EDGE * typical, FLATTEST_SLOPE) ** 2))
-    parts, two = field.reshape(len(field), -1), np.float32(2)
-    for place in range(len(weight)):
-        parts[0, place] = weight[place] * (across[place] ** 2 - down[place] ** 2)
-        parts[1, place] = weight[place] * two * across[place] * down[place]
-    if len(parts) > 2:
-        for place in range(len(weight)):
-            parts[2, place] = weight[place] * two * across[place] * deep[place]
-            parts[3, place] = weight[place] * two * down[place] * deep[place]
-            parts[4, place] = weight[place] * (3 * deep[place] ** 2 - squares[place]) / 3**0.5
-    count = max(known.sum(), 1)
-    for index in range(len(parts)):
-        part, total = parts[index], np.float32(0)
-        for place in range(len(part)):
-            total += part[place] if known[place] else np.float32(0)
-        mean = np.float32(total / count)
-        for place in range(len(part)):
-            part[place] = part[place] - mean if known[place] else np.float32(0)
+class _EdgeOrientation(Metric):
+    """The correlation of the two orientation fields."""
+
+    def against(self, fixed: Frame, sides: Sequence[int]) -> Comparer:
+        values = self.view(fixed).values
+        field = orientation_field(values)
+        # A patch resists a shift across its edges, and none along them.
+        tensors = patch_sums(values, values, sides)[..., SLOPES:, SLOPES:]
+        tensors = tensors.reshape(-1, values.ndim, values.ndim)
+        tensors /= np.einsum("paa->p", tensors)[:, None, None] + 1e-20
+
+        def compare(warped: Float32Array) -> NormalEquations:
+            sums = orientation_sums(field, orientation_field(warped), sides) * prod(sides)
+            energy = np.sqrt(sums[:, 1] * sums[:, 2])
+            hessian = tensors * sums[:, 3, None, None].clip(0)
+            return NormalEquations(sums[:, 4:], hessian, sums[:, 0] / (energy + 1e-12), energy)
+
+        return compare
+
+
+EDGE_ORIENTATION = _EdgeOrientation("edge orientation", 0.0, 0, ignores_shading=True)
+# With the shading left in, edges are wider and a fit reaches further.
+BROAD_ORIENTATION = replace(EDGE_ORIENTATION, ignores_shading=False)
+
+
+def orientation_sums(
+    fixed: Float32Array, warped: Float32Array, sides: Sequence[int]
+) -> Float64Array:
+    """For two orientation fields F and W, means over each patch, as (patches, 4 + ndim).
+
+    They are F·W, F·F, W·W, how sharply F·W falls off with a shift, and its gradient along each
+    axis. Only pixels that both fields have count.
+    """
+    shape, strides = fixed.shape[1:], _strides(fixed.shape[1:])
+    terms = np.zeros((4 + len(shape), *shape), np.float32)
+    flat = [part.reshape(len(part), -1) for part in (fixed, warped, terms)]
+    over_rows(_products, fixed[0].size, 1, flat[0], flat[1], strides, flat[2])
+    return np.stack([binned(term, sides).ravel() for term in terms], axis=-1, dtype=float)
+
+
+def _strides(shape: tuple[int, ...]) -> NDArray[np.int64]:
+    return np.cumprod([1, *shape[:0:-1]])[::-1].astype(np.int64)
 
 
 @kernel
-def _slopes(volume: Float32Array) -> Float32Array:
-    depth, height, width = volume.shape
-    slopes = np.empty((3, depth, height, width), np.float32)
-    for plane in range(depth):
-        for row in range(height):
-            front, back = volume[max(plane - 1, 0), row], volume[min(plane + 1, depth - 1), row]
-            above, below = volume[plane, max(row - 1, 0)], volume[plane, min(row + 1, height - 1)]
-            line, across = volume[plane, row], slopes[2, plane, row]
-            for column in range(width):
-                slopes[0, plane, row, column] = back[column] - front[column]
-                slopes[1, plane, row, column] = below[column] - above[column]
-            for column in range(width - 2):
-                across[column + 1] = line[column + 2] - line[column]
-            across[0] = across[-1] = np.nan
-    return slopes
+def _difference(values: Float32Array, stride: int, start: int, out: Float32Array) -> None:
+    """Central differences from `start` on. They are one-sided in the first and last plane."""
+    count = len(out)
+    ahead = start + stride if start + stride + count <= len(values) else start
+    behind = start - stride if start >= stride else start
+    for place in range(count):
+        out[place] = values[np.uintp(ahead + place)] - values[np.uintp(behind + place)]
+
+
+@kernel
+def _square_gradients(
+    values: Float32Array, strides: NDArray[np.int64], squares: Float32Array
+) -> None:
+    width = strides[-2]
+    line = np.empty(width, np.float32)
+    for start in range(0, len(values), width):
+        for place in range(width):
+            squares[np.uintp(start + place)] = 0
+        for stride in strides:
+            _difference(values, stride, start, line)
+            for place in range(width):
+                squares[np.uintp(start + place)] += line[place] * line[place]
+
+
+@kernel
+def _fill_field(
+    values: Float32Array,
+    strides: NDArray[np.int64],
+    squares: Float32Array,
+    floor: np.float32,
+    field: Float32Array,
+) -> None:
+    width, zero, two = strides[-2], np.float32(0), np.float32(2)
+    deep, down, across = (
+        np.empty(width, np.float32),
+        np.empty(width, np.float32),
+        np.empty(width, np.float32),
+    )
+    for start in range(0, len(values), width):
+        _difference(values, strides[-1], start, across)
+        _difference(values, strides[-2], start, down)
+        for x in range(width):
+            at = np.uintp(start + x)
+            weight = np.float32(1) / (squares[at] + floor)
+            field[0, at] = weight * (across[x] * across[x] - down[x] * down[x])
+            field[1, at] = weight * two * across[x] * down[x]
+        if len(field) > 2:
+            _difference(values, strides[0], start, deep)
+            for x in range(width):
+                at = np.uintp(start + x)
+                weight = np.float32(1) / (squares[at] + floor)
+                field[2, at] = weight * two * across[x] * deep[x]
+                field[3, at] = weight * two * down[x] * deep[x]
+                third = np.float32(3) * deep[x] * deep[x] - squares[at]
+                field[4, at] = weight * third * np.float32(3**-0.5)
+    for index in range(len(field)):
+        part, total, count = field[index], zero, zero
+        for at in range(len(part)):
+            is_known = part[at] == part[at]
+            total += part[at] if is_known else zero
+            count += np.float32(is_known)
+        mean = total / count
+        for at in range(len(part)):
+            part[at] = part[at] - mean if part[at] == part[at] else zero
+
+
+@kernel
+def _products(
+    fixed: Float32Array,
+    warped: Float32Array,
+    strides: NDArray[np.int64],
+    terms: Float32Array,
+    start: int,
+    stop: int,
+) -> None:
+    zero, half, chunk = np.float32(0), np.float32(0.5), 1024
+    known, both = np.empty(chunk, np.float32), np.empty(chunk, np.float32)
+    for first in range(start, stop, chunk):
+        count = min(chunk, stop - first)
+        for x in range(count):
+            at = np.uintp(first + x)
+            known[x] = np.float32((fixed[0, at] != zero) & (warped[0, at] != zero))
+        for part in range(len(fixed)):
+            for x in range(count):
+                at = np.uintp(first + x)
+                own, other = fixed[part, at], warped[part, at]
+                terms[0, at] += own * other * known[x]
+                terms[1, at] += own * own * known[x]
+                terms[2, at] += other * other * known[x]
+        for axis in range(len(strides)):
+            stride = strides[axis]
+            pairs = min(count, fixed.shape[1] - stride - first)
+            for x in range(pairs):
+                on = np.uintp(first + stride + x)
+                both[x] = known[x] * np.float32((fixed[0, on] != zero) & (warped[0, on] != zero))
+            for part in range(len(fixed)):
+                own_part, other_part = fixed[part], warped[part]
+                curvature, gradient = terms[3], terms[4 + axis]
+                for x in range(pairs):
+                    at, on = np.uintp(first + x), np.uintp(first + stride + x)
+                    rise, other_rise = own_part[on] - own_part[at], other_part[on] - other_part[at]
+                    curvature[at] += both[x] * rise * other_rise
+                    turn = rise * other_part[at] - other_rise * own_part[at]
+                    gradient[at] += both[x] * half * turn

@@ -14,6 +14,7 @@ from napari_fovea.core.image.grid import Grid, Index
 from napari_fovea.core.image.pixels import Scale, luma, read
 from napari_fovea.core.numerics.resize import binned
 from napari_fovea.core.numerics.transforms import Affine, pixel_to_world
+from napari_fovea.core.parameters import Channel
 from napari_fovea.registration.similarity.frames import SHORTEST_HALVED, Frame, normalised
 
 WORKING_PIXELS = 1 << 23
@@ -21,16 +22,17 @@ WORKING_BYTES = 32
 READ_SIDES = {2: 2048, 3: 160}
 
 
-def one_frame(image: Image, time: int, channel: int | None) -> Image:
+def one_frame(image: Image, time: int, channel: Channel) -> Image:
     """The part of `image` that is compared. An image without T or C ignores that choice."""
     index = {}
-    for axis, name, chosen in (("T", "time point", time), ("C", "channel", channel)):
-        if chosen is not None and (count := image.grid.size(axis)) > 1:
-            if chosen >= count:
-                raise InputError(
-                    f"'{image.name}' has no {name} {chosen}: choose one from 0 to {count - 1}."
-                )
-            index[axis] = chosen
+    if (count := image.grid.size("T")) > 1:
+        if time >= count:
+            raise InputError(
+                f"'{image.name}' has no time point {time}: choose one from 0 to {count - 1}."
+            )
+        index["T"] = time
+    if channel is not None and image.grid.size("C") > 1:
+        index["C"] = image.channel_index(channel)
     return image.select(index)
 
 

@@ -77,7 +77,7 @@ class SaveButtons(QWidget):
             QPushButton("Export for ITK…"),
         )
         self.save_button.setToolTip("A file that Apply Transform and recipes can load.")
-        self.export_button.setToolTip("A .tfm file of a linear transform, for ITK and SimpleITK.")
+        self.export_button.setToolTip("A .tfm file or a displacement field, for ITK.")
         self.save_button.clicked.connect(self._save)
         self.export_button.clicked.connect(self._export)
         layout = QHBoxLayout(self)
@@ -89,13 +89,14 @@ class SaveButtons(QWidget):
     def offer(self, transform: Transform | Drift | None) -> None:
         self._transform = transform
         self.setVisible(transform is not None)
-        self.export_button.setVisible(isinstance(transform, Transform) and transform.is_linear)
+        self.export_button.setVisible(isinstance(transform, Transform))
 
     def _save(self) -> None:
         self._write("transform.json")
 
     def _export(self) -> None:
-        self._write("transform.tfm")
+        is_linear = isinstance(self._transform, Transform) and self._transform.is_linear
+        self._write("transform.tfm" if is_linear else "displacement.nii.gz")
 
     def _write(self, suggestion: str) -> None:
         assert self._transform is not None

@@ -13,8 +13,8 @@ from napari_fovea.core.errors import InputError
 from napari_fovea.core.execution.progress import stage, staged_map
 from napari_fovea.core.image import Image
 from napari_fovea.core.numerics.transforms import Float64Array
-from napari_fovea.registration.overlays import Comparison
-from napari_fovea.registration.register import register
+from napari_fovea.registration.overlays import Overlays
+from napari_fovea.registration.register import LINEAR_CHOICES, register
 from napari_fovea.registration.transform import Transform, apply_transform
 from napari_fovea.widgets.annotations.transforms import SaveButtons, carrying, look_on_fixed
 from napari_fovea.widgets.base.job import Work
@@ -25,7 +25,7 @@ from napari_fovea.widgets.layers.new_layer import NewLayer
 from napari_fovea.widgets.layers.results import Outcome, drawing_layer, image_layer, made_by
 from napari_fovea.widgets.layers.sources import Source, as_keywords, drawn_at
 
-WAYS_OUT = "Check the pixel sizes, choose a freer model, or add a mask or paired points."
+JACOBIAN_RANGE = (0.5, 1.5)
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,7 @@ class _Extras:
     overlay: bool
     checkerboard: bool
     field: bool
+    jacobian: bool
 
 
 class RegisterPanel(Panel):
@@ -71,8 +72,12 @@ class RegisterPanel(Panel):
             "Add the deformation",
             "Arrows from each place to where the bending took its value from.",
         )
-        self.settings["model"].changed.connect(self._show_field_switch)
-        self._show_field_switch()
+        self.add_jacobian = self.settings.add_switch(
+            "Add the Jacobian",
+            "How many times larger each place is in the moving image: green larger, pink smaller.",
+        )
+        self.settings["model"].changed.connect(self._show_field_switches)
+        self._show_field_switches()
         self.save_buttons = SaveButtons(self)
         self.below.addWidget(self.save_buttons)
 
@@ -98,7 +103,8 @@ class RegisterPanel(Panel):
         (layer,) = self.moving.layers
         if layer.multiscale:  # A result that shares the pixels shares their pyramid.
             moving = replace(moving, image=moving.image.changed(levels=list(layer.data)[1:]))
-        extras = _Extras(self.add_overlay.value, self.add_checkerboard.value, self.add_field.value)
+        switches = self.add_overlay, self.add_checkerboard, self.add_field, self.add_jacobian
+        extras = _Extras(*(switch.value for switch in switches))
         companions = self.sources(self.companions) if self.companions.layers else []
         return partial(_register, fixed, moving, companions, settings, extras)
 
@@ -114,8 +120,9 @@ class RegisterPanel(Panel):
         self.inputs.addRow(self.aids)
         self.aids.heading.setChecked(any(picker.layers for picker in aids))
 
-    def _show_field_switch(self) -> None:
-        self.settings.show_control(self.add_field, self.settings["model"].value == "deformable")
+    def _show_field_switches(self) -> None:
+        for switch in (self.add_field, self.add_jacobian):
+            self.settings.show_control(switch, self.settings["model"].value not in LINEAR_CHOICES)
 
 
 def _in_world_of(source: Source, points: Points) -> Float64Array:
@@ -136,7 +143,7 @@ def _register(
     with stage(0, 0.9):
         result = register(fixed.image, moving.image, **as_keywords(settings))
     record, transform = made_by(register, [fixed, moving], settings), result.transform
-    outcome = "registered" if result.reliable else "NOT aligned"
+    outcome = "registered" if result.reliable else "doubtful" if result.accepted else "NOT aligned"
     shares_pixels = result.image.data is moving.image.data
 
     def layer(image: Image, source: Source, step: dict[str, Any]) -> NewLayer:
@@ -159,7 +166,7 @@ def _register(
         layers = [main, *staged_map(follow, companions)]
     if extras.overlay or extras.checkerboard:
         frame = settings["time"], settings["channel"]
-        compared = Comparison(fixed.image, moving.image, transform, *frame)
+        compared = Overlays(fixed.image, moving.image, transform, *frame)
         for part, draw, is_wanted in (
             ("overlay", compared.overlay, extras.overlay),
             ("checkerboard", compared.checkerboard, extras.checkerboard),
@@ -169,7 +176,12 @@ def _register(
                 layers.append(image_layer(draw(), fixed, name, own, contrast_limits=(0, 255)))
     if extras.field and not transform.is_linear:
         layers.append(_arrows(transform, fixed, f"{moving.name} deformation", record))
-    lines = [result.report().message, *([] if result.reliable else [WAYS_OUT])]
+    if extras.jacobian and not transform.is_linear:
+        limits = np.multiply(JACOBIAN_RANGE, transform.scale ** len(transform.space)).tolist()
+        name, own = f"{moving.name} Jacobian", record | {"part": "jacobian"}
+        look = {"colormap": "PiYG", "contrast_limits": limits, "opacity": 0.6}
+        layers.append(image_layer(transform.jacobian(), fixed, name, own, **look))
+    lines = [result.report().message]
     if result.reliable and main.options["opacity"] != moving.look["opacity"]:
         lines.append(
             f"The result is see-through: hide '{moving.name}' to see it on the fixed image."
