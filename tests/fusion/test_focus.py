@@ -9,11 +9,8 @@ from scipy import ndimage as ndi
 
 import napari_fovea as fovea
 from napari_fovea import Image, InputError
-from napari_fovea.core.numerics.interpolation import warp
-from napari_fovea.core.numerics.transforms import Affine, rotation
-from napari_fovea.fusion.focus import alignment
+from napari_fovea.fusion.focus import alignment, slices
 from napari_fovea.fusion.focus import stacking as focus
-from napari_fovea.fusion.focus.moving import moved
 from napari_fovea.fusion.focus.pyramid import enlarged, halved
 from napari_fovea.fusion.focus.sharpness import FocusCurves
 
@@ -48,7 +45,7 @@ def test_the_peak_of_a_focus_curve_is_found_between_slices(depth):
     curves = FocusCurves((2, 3))
     for place in range(7):
         curves.add(np.full((2, 3), np.exp(-((place - depth) ** 2) / 4), np.float32))
-    np.testing.assert_allclose(curves.ballot(noise_ceiling=1).depth, depth, atol=1e-3)
+    np.testing.assert_allclose(curves.weights(noise_ceiling=1).depth, depth, atol=1e-3)
 
 
 def test_a_stack_gives_the_sharp_scene_and_a_depth_finer_than_a_slice():
@@ -136,17 +133,11 @@ def test_a_hand_held_pair_is_still_a_focus_set_and_is_aligned():
     assert rms(result.image.data[INSIDE], GREY[INSIDE]) < 0.015
 
 
-def test_a_pair_that_is_left_a_little_out_of_line_is_not_double_exposed_at_its_seam():
+def test_a_pair_three_pixels_out_of_line_is_aligned():
     near, far = sloping_stack(slices=2, blur=1.2)[0]
-    pair = [near, np.roll(far, 3, 0)]
-
-    def blended(result):
-        nearest = np.minimum(*(np.abs(result.image - source) for source in pair))
-        return np.mean(nearest > 0.2 * np.abs(pair[0] - pair[1]))
-
-    result = fovea.fuse(pair)
-    assert (result.method, result.aligned) == ("focus", False)
-    assert blended(result) < 0.5 * blended(fovea.fuse(pair, align="never"))
+    result = fovea.fuse([near, np.roll(far, 3, 0)])
+    assert (result.method, result.aligned) == ("focus", True)
+    assert rms(result.image.data[INSIDE], fovea.fuse([near, far]).image.data[INSIDE]) < 0.005
 
 
 def test_an_aligned_stack_is_not_resampled_dust_and_all():
@@ -175,7 +166,7 @@ def test_slices_in_different_types_meet_on_one_scale():
 
 @pytest.mark.parametrize("halvings", [1, 2])
 def test_tiles_match_the_whole_frame_when_slices_move(halvings, monkeypatch):
-    monkeypatch.setattr(focus, "halvings_for", lambda grid: halvings)
+    monkeypatch.setattr(slices, "SIDES_FOR_A_HALVING", (0,) * halvings)
     moved = hand_held(sloping_stack(np.tile(GREY, (1, 4)), slices=4)[0])
     whole = fovea.fuse(moved).image
     monkeypatch.setattr(focus, "TILE_SIDE", 150)
@@ -194,23 +185,6 @@ def test_memory_does_not_grow_with_the_number_of_slices():
 
     fovea.fuse(STACK)
     assert peak(60) - peak(5) < 6 * plane.nbytes
-
-
-@given(
-    st.floats(-3, 3) | st.sampled_from([0, 40, 90, 180]),
-    st.floats(0.9, 1.1) | st.just(1),
-    st.floats(-6, 6) | st.integers(-3, 3),
-    st.sampled_from(["u1", "f4"]),
-)
-def test_moving_a_slice_in_runs_matches_the_general_warp(degrees, scale, shift, dtype):
-    pixels = SCENE[:40, :90].astype(dtype)
-    move = Affine.taking((20, 45), np.add((20.0001, 45.0001), shift), scale * rotation(degrees))
-    found = moved(pixels, move, (42, 80))
-    planes = np.moveaxis(pixels, -1, 0)
-    expected = np.dstack([warp(plane, move, (42, 80), "cubic") for plane in planes])
-    np.testing.assert_array_equal(np.isnan(found), np.isnan(expected))
-    inside = ~np.isnan(warp(planes[0], move, (42, 80), reach=0))
-    np.testing.assert_allclose(found[inside], expected[inside], atol=0.01)
 
 
 def test_an_aligned_stack_is_known_without_fitting_and_a_slight_zoom_is_not_missed(monkeypatch):

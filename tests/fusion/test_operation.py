@@ -27,7 +27,7 @@ def test_auto_goes_by_the_images():
     ct, radius = head()
     same_shapes = np.select([radius < 0.6, radius < 0.7], [3000, 6000]).astype(np.uint16)
     assert fovea.fuse(PAIR).method == "focus"
-    assert fovea.fuse(PAIR, colormaps=["lime", "magenta"]).method == "variational"
+    assert fovea.fuse(PAIR, colormaps=["lime", "magenta"]).method == "overlay"
     assert fovea.fuse(modalities()).method == "variational"
     assert fovea.fuse([ct, same_shapes]).method == "variational"
     assert fovea.fuse([*PAIR, 255 - PAIR[0]]).method == "variational"

@@ -133,7 +133,7 @@ def test_the_sources_may_have_any_bit_depth(gain):
 def test_a_fusion_of_different_units_is_judged_on_its_own_scale():
     ct, _ = head()
     sources = [ct, Image(GREY[:48, :48] * 9, spacing=(2, 2), modality="PT")]
-    assert fovea.fusion_quality(fovea.fuse(sources).image, sources)["survival"] > 0.7
+    assert fovea.fusion_quality(fovea.fuse(sources, "variational").image, sources)["survival"] > 0.7
 
 
 def test_tiles_add_up_to_the_whole(report, monkeypatch):

@@ -14,7 +14,7 @@ from napari_fovea.fusion.modal.variational import (
     Loss,
     VariationalFusion,
     differences,
-    strongest_slopes,
+    strongest_gradients,
 )
 
 
@@ -29,13 +29,13 @@ def test_the_solver_finds_the_minimum_that_a_linear_program_does(shape, spacing,
     monkeypatch.setattr(variational, "STEPS", 3000)
     frames = list(rng.random((2, *shape), np.float32))
     solver = VariationalFusion(Loss("max-intensity", "mae", 2.0, 0.3, 1.0), spacing)
-    count, slopes = frames[0].size, strongest_slopes(frames, solver.closeness)
-    closeness = np.repeat(solver.closeness, count)
+    count, gradients = frames[0].size, strongest_gradients(frames, solver.axis_weights)
+    axis_weights = np.repeat(solver.axis_weights, count)
     gradient = np.array([differences(unit).ravel() for unit in np.eye(count).reshape(-1, *shape)]).T
     terms = np.vstack([np.eye(count), gradient, gradient])
-    wanted = np.concatenate([np.maximum(*frames).ravel(), slopes.ravel(), 0 * slopes.ravel()])
-    smoothing = 0.3 + np.exp(-10 * abs(slopes.ravel()))
-    weights = np.concatenate([np.ones(count), 2 * closeness, smoothing * closeness])
+    wanted = np.concatenate([np.maximum(*frames).ravel(), gradients.ravel(), 0 * gradients.ravel()])
+    smoothing = 0.3 + np.exp(-10 * abs(gradients.ravel()))
+    weights = np.concatenate([np.ones(count), 2 * axis_weights, smoothing * axis_weights])
     slack = sparse.eye(len(terms))
     best = optimize.linprog(
         np.concatenate([np.zeros(count), weights]),
@@ -110,7 +110,9 @@ def test_a_hot_lesion_does_not_look_like_bone(known_by):
 @pytest.mark.parametrize("colormap", ["lime", ["black", "#00ff00"]])
 def test_a_grey_source_shows_through_its_colormap(colormap):
     glow = modalities()[1]
-    fused = np.asarray(fovea.fuse([0 * glow, glow], colormaps=[None, colormap]).image)
+    fused = np.asarray(
+        fovea.fuse([0 * glow, glow], "variational", colormaps=[None, colormap]).image
+    )
     np.testing.assert_allclose(fused, glow[..., None] * [0, 1, 0], atol=1)
 
 

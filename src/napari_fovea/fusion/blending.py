@@ -1,4 +1,4 @@
-"""What the wavelet and variational methods share: all sources of a tile in, one picture out."""
+"""The methods that make a picture to look at: all sources of a tile in, one picture out."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -8,15 +8,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_fovea.core.execution.driver import Block
-from napari_fovea.core.image.arrays import Float32Array
+from napari_fovea.core.image.arrays import Float32Array, Mask
 from napari_fovea.core.image.grid import Index
 from napari_fovea.core.image.pixels import UNSCALED, Scale, luma
 from napari_fovea.core.image.sampling import sample_windows
 from napari_fovea.core.numerics.filters import gaussian
 from napari_fovea.fusion.colour import LEAST_CHROMA, LEAST_TINT, add_chroma, through_table
+from napari_fovea.fusion.exposure import fuse_exposures, levels_for
 from napari_fovea.fusion.gaps import without_gaps
+from napari_fovea.fusion.modal.overlay import overlay
 from napari_fovea.fusion.scales import Limits, are_eight_bit
 from napari_fovea.fusion.sources import Sources
+
+Tables = Sequence[Float32Array | None]
 
 LEAN_SIGMA = 1.0
 SMALLEST_DISTANCE = np.float32(1e-4)
@@ -41,7 +45,7 @@ class Pictures:
 
     sources: Sources
     scales: Sequence[Scale]
-    tables: Sequence[Float32Array | None]
+    tables: Tables
     units: Scale | None
 
     def read(self, index: Index) -> list[Float32Array]:
@@ -56,10 +60,7 @@ class Pictures:
 
     def read_block(self, block: Block) -> list[Float32Array]:
         """The same for a block, which may be one plane of a volume."""
-        index: dict[str, int | slice] = {**block.position, **block.window}
-        if "Z" in block.position:
-            index["Z"] = slice(block.position["Z"], block.position["Z"] + 1)
-        return [picture.reshape(-1, *block.shape) for picture in self.read(index)]
+        return [picture.reshape(-1, *block.shape) for picture in self.read(index_of(block))]
 
     def sample_planes(self) -> Iterator[Float32Array]:
         """The brightness of every source, in a bounded sample of places."""
@@ -73,41 +74,80 @@ class Pictures:
 
 @dataclass(frozen=True)
 class Blend:
-    """One channel's fusion. In `one_scene`, a pixel's colour comes from the source it leans on."""
+    """One channel's estimate. In `one_scene`, a pixel's colour is from the source it leans on."""
 
-    pictures: Pictures
+    scales: Sequence[Scale]
+    units: Scale | None
     rule: Rule
     one_scene: bool
 
-    def apply(self, block: Block) -> list[NDArray[Any]]:
-        """The fused block, and the source that each pixel leans on."""
-        pictures = self.pictures.read_block(block)
-        brightness = [luma(picture) for picture in pictures]
-        frames, block.missing = without_gaps(brightness)
-        with_gaps = None if block.missing is None else brightness
-        fused = _within_range(self.rule.fuse(frames, with_gaps), frames)
-        distances = [gaussian(np.abs(fused - frame), LEAN_SIGMA) for frame in frames]
-        for distance, known in zip(distances, brightness, strict=True):
-            distance[np.isnan(known)] = np.inf
-        if any(len(picture) > 1 for picture in pictures):
-            fused = self._coloured(fused, pictures, distances)
-        units = self.pictures.units or UNSCALED
-        if units.low == 0:  # Spares the usual case a pass in double precision.
-            return [fused * np.float32(units.span), _nearest(distances)]
-        return [units.restore(fused), _nearest(distances)]
 
-    def _coloured(
-        self, fused: Float32Array, pictures: list[Float32Array], distances: list[Float32Array]
-    ) -> Float32Array:
-        colours, says = [], []
-        for picture, distance in zip(pictures, distances, strict=True):
-            if len(picture) > 1:
-                gaps = np.isinf(distance)
-                colours.append(np.where(gaps, np.float32(0), picture) if gaps.any() else picture)
-                closeness = SMALLEST_DISTANCE / (distance + SMALLEST_DISTANCE)
-                says.append(closeness**2 if self.one_scene else np.ones_like(distance))
-        is_tinted = any(table is not None for table in self.pictures.tables)
-        return add_chroma(fused, colours, says, LEAST_TINT if is_tinted else LEAST_CHROMA)
+def index_of(block: Block) -> Index:
+    """Where `Sources` has a block, which may be one plane of a volume."""
+    index: dict[str, int | slice] = {**block.position, **block.window}
+    if "Z" in block.position:
+        index["Z"] = slice(block.position["Z"], block.position["Z"] + 1)
+    return index
+
+
+def blend_block(
+    channels: Sequence[Sources], tables: Tables, blend: Blend, block: Block
+) -> list[NDArray[Any]]:
+    """The fused block, and the source that each pixel leans on."""
+    sources = channels[block.position["C"]]
+    pictures = Pictures(sources, blend.scales, tables, blend.units).read_block(block)
+    brightness = [luma(picture) for picture in pictures]
+    frames, missing = without_gaps(brightness)
+    fused = _within_range(blend.rule.fuse(frames, None if missing is None else brightness), frames)
+    distances = [gaussian(np.abs(fused - frame), LEAN_SIGMA) for frame in frames]
+    for distance, known in zip(distances, brightness, strict=True):
+        distance[np.isnan(known)] = np.inf
+    if any(len(picture) > 1 for picture in pictures):
+        least = LEAST_TINT if any(table is not None for table in tables) else LEAST_CHROMA
+        fused = _coloured(fused, pictures, distances, blend.one_scene, least)
+    return [_in_units(fused, blend.units or UNSCALED, missing), _nearest(distances)]
+
+
+def overlay_block(
+    channels: Sequence[Sources], tables: Tables, white: int, scales: Sequence[Scale], block: Block
+) -> list[NDArray[Any]]:
+    plain = Pictures(channels[block.position["C"]], scales, [None] * len(tables), None)
+    picture, source = overlay(plain.read_block(block), tables)
+    return [picture * np.float32(white), source]
+
+
+def exposure_block(channels: Sequence[Sources], scale: Scale, block: Block) -> list[NDArray[Any]]:
+    sources = channels[block.position["C"]]
+    count, samples = len(sources), 3 if sources.is_colour else 1
+    pictures = Pictures(sources, [scale] * count, [None] * count, scale).read_block(block)
+    frames, missing = without_gaps([one.repeat(samples // len(one), axis=0) for one in pictures])
+    best = _nearest([np.abs(luma(frame) - 0.5) for frame in frames])
+    fused = fuse_exposures(frames, levels_for(sources.grid))
+    return [_in_units(fused, scale, None if missing is None else missing[0]), best]
+
+
+def _in_units(fused: Float32Array, units: Scale, missing: Mask | None) -> NDArray[Any]:
+    if missing is not None:
+        fused[..., missing] = np.nan
+    # Spares the usual case a pass in double precision.
+    return fused * np.float32(units.span) if units.low == 0 else units.restore(fused)
+
+
+def _coloured(
+    fused: Float32Array,
+    pictures: list[Float32Array],
+    distances: list[Float32Array],
+    one_scene: bool,
+    least: float,
+) -> Float32Array:
+    colours, weights = [], []
+    for picture, distance in zip(pictures, distances, strict=True):
+        if len(picture) > 1:
+            gaps = np.isinf(distance)
+            colours.append(np.where(gaps, np.float32(0), picture) if gaps.any() else picture)
+            nearness = SMALLEST_DISTANCE / (distance + SMALLEST_DISTANCE)
+            weights.append(nearness**2 if one_scene else np.ones_like(distance))
+    return add_chroma(fused, colours, weights, least)
 
 
 def can_keep_units(

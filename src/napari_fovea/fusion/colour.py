@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from napari_fovea.core.errors import InputError
 from napari_fovea.core.execution.parallel import kernel
 from napari_fovea.core.image import Image
 from napari_fovea.core.image.arrays import Float32Array
-from napari_fovea.core.image.pixels import LUMA_WEIGHTS
+from napari_fovea.core.image.pixels import LUMA_WEIGHTS, Scale
 
 # A matplotlib colormap, one colour to rise to from black, or the colours to pass through.
 Colormap = str | Sequence[str]
@@ -17,7 +18,8 @@ Colormap = str | Sequence[str]
 TABLE_LENGTH = 1024
 RED, GREEN, BLUE = LUMA_WEIGHTS
 # It stops short of white, which is how bone looks.
-UPTAKE_COLORMAP = ("black", "darkred", "orangered", "orange")
+UPTAKE_COLORMAP = ("black", "#b00000", "#ff4500", "#ffa500", "#ffff40")
+SCALE_STOPS = 32
 UPTAKE_MODALITIES = ("PT", "NM")
 UPTAKE_NAME = re.compile(r"(?<![a-z])(pet|spect)(?![a-z])", re.IGNORECASE)
 ANATOMY_NAME = re.compile(r"(?<![a-z])(ct|mri?|t[12])(?![a-z])", re.IGNORECASE)
@@ -27,10 +29,36 @@ LEAST_CHROMA, LEAST_TINT = 0.2, 0.5
 TINY = np.float32(1e-12)
 
 
+@dataclass(frozen=True)
+class ColourScale:
+    """The `colours` ("#rrggbb") in which the values from `low` to `high` of a source show."""
+
+    name: str
+    colours: tuple[str, ...]
+    low: float
+    high: float
+    unit: str
+
+    @classmethod
+    def of(cls, image: Image, scale: Scale, table: Float32Array) -> "ColourScale":
+        stops = np.rint(255 * through_table(np.linspace(0, 1, SCALE_STOPS, dtype="f4"), table))
+        colours = tuple("#" + bytes(stop).hex() for stop in stops.T.astype(int).tolist())
+        unit = image.details.intensity_unit
+        return cls(image.name, colours, scale.low, scale.low + scale.span, unit)
+
+    @property
+    def range(self) -> str:
+        low, high = (float(f"{end:.3g}") for end in (self.low, self.high))
+        return f"from {low:g} to {high:g} {self.unit}".strip()
+
+
 def colour_tables(
-    images: Sequence[Image], colormaps: Sequence[Colormap | None] | None
+    images: Sequence[Image], colormaps: Sequence[Colormap | None] | None, at_least_one: bool = False
 ) -> list[Float32Array | None]:
-    """A (3, length) table for each grey image that is to show in colour."""
+    """A (3, length) table for each grey image that is to show in colour.
+
+    With `at_least_one`, the last grey image does if none would.
+    """
     if colormaps is not None and (isinstance(colormaps, str) or len(colormaps) != len(images)):
         raise InputError(
             f"colormaps must hold a colormap or None for each of {len(images)} sources."
@@ -39,10 +67,18 @@ def colour_tables(
         colormap or (UPTAKE_COLORMAP if _shows_uptake(image) else None)
         for image, colormap in zip(images, colormaps or [None] * len(images), strict=True)
     ]
-    return [
+    tables = [
         None if image.grid.is_colour or colormap in (None, "gray") else _table(colormap or "")
         for image, colormap in zip(images, chosen, strict=True)
     ]
+    if at_least_one and all(table is None for table in tables):
+        grey = [place for place, image in enumerate(images) if not image.grid.is_colour]
+        if not grey:
+            raise InputError(
+                "An overlay colours a grey image, and all are RGB: choose variational."
+            )
+        tables[grey[-1]] = _table(UPTAKE_COLORMAP)
+    return tables
 
 
 def through_table(grey: Float32Array, table: Float32Array) -> Float32Array:
@@ -54,18 +90,18 @@ def through_table(grey: Float32Array, table: Float32Array) -> Float32Array:
 def add_chroma(
     brightness: Float32Array,
     colours: Sequence[Float32Array],
-    says: Sequence[Float32Array],
+    shares: Sequence[Float32Array],
     least: float,
 ) -> Float32Array:
     """`brightness` with the chroma of (3, *space) `colours`, shrunk only as the gamut needs.
 
     At `least` that share is kept from bleaching to white. Where several are coloured, each counts
-    by its `says` times the strength of its chroma.
+    by its `shares` times the strength of its chroma.
     """
     mixed = np.zeros((3, brightness.size), np.float32)
     weights = np.zeros(brightness.size, np.float32)
-    for colour, say in zip(colours, says, strict=True):
-        _add_weighted(colour.reshape(3, -1), say.ravel(), mixed, weights)
+    for colour, given in zip(colours, shares, strict=True):
+        _add_weighted(colour.reshape(3, -1), given.ravel(), mixed, weights)
     _fit_gamut(brightness.ravel(), np.float32(least), weights, *mixed)
     return mixed.reshape(3, *brightness.shape)
 
@@ -96,13 +132,13 @@ def _table(colormap: Colormap) -> Float32Array:
 
 @kernel
 def _add_weighted(
-    colour: Float32Array, say: Float32Array, mixed: Float32Array, weights: Float32Array
+    colour: Float32Array, given: Float32Array, mixed: Float32Array, weights: Float32Array
 ) -> None:
     red, green, blue = colour[0], colour[1], colour[2]
     reds, greens, blues = mixed[0], mixed[1], mixed[2]
-    for place in range(len(say)):
+    for place in range(len(given)):
         highest = max(red[place], green[place], blue[place])
-        weight = say[place] * (highest - min(red[place], green[place], blue[place]))
+        weight = given[place] * (highest - min(red[place], green[place], blue[place]))
         reds[place] += weight * red[place]
         greens[place] += weight * green[place]
         blues[place] += weight * blue[place]

@@ -1,33 +1,29 @@
 """`fuse`: gather the sources, choose the method, and run its plan."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Annotated, Literal
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
+from typing import Annotated, Any
 
 from annotated_types import Interval
 
+from napari_fovea.core.errors import InputError
 from napari_fovea.core.execution.executors import deliver
 from napari_fovea.core.execution.progress import stage
 from napari_fovea.core.image import Image, ImageLike
 from napari_fovea.core.image.pixels import OutputType
-from napari_fovea.core.parameters import Display, operation
-from napari_fovea.core.report import Report
-from napari_fovea.fusion import plans
-from napari_fovea.fusion.colour import Colormap
+from napari_fovea.core.parameters import Display, operation, parameters
+from napari_fovea.fusion import choice, plans
+from napari_fovea.fusion.colour import Colormap, colour_tables
 from napari_fovea.fusion.focus.alignment import Align
-from napari_fovea.fusion.focus.similarity import is_focus_set
 from napari_fovea.fusion.modal.variational import DataTerm, Loss, Norm
+from napari_fovea.fusion.result import FLATTENING, Fused, Method
 from napari_fovea.fusion.scales import Limits, checked_limits
-from napari_fovea.fusion.sources import gather
+from napari_fovea.fusion.sources import Sources, gather
 from napari_fovea.fusion.wavelet.rules import WaveletSettings
 
-Method = Literal["auto", "focus", "variational", "pcnn", "dwt", "lswt", "lswt-pcnn"]
-
-CHOSEN_BECAUSE = {
-    "focus": "These are one scene at different focus, so Fuse chose focus.",
-    "variational": "These differ in more than focus, so Fuse chose variational.",
-}
 BASELINES = ("dwt", "lswt", "lswt-pcnn")
+# These take the sources' values as they are, with no limits or colormaps.
+UNSCALED_METHODS = (*FLATTENING, "exposure")
 FOCUS = ("method", ("auto", "focus"))
 VARIATIONAL = ("method", ("auto", "variational"))
 WAVELETS = ("method", ("pcnn", *BASELINES))
@@ -35,42 +31,6 @@ NETWORKS = ("method", ("pcnn", "lswt-pcnn"))
 Weight = Annotated[
     float, Interval(ge=0, le=100), Display(advanced=True, step=0.5, only_with=VARIATIONAL)
 ]
-
-
-@dataclass(frozen=True)
-class Fused:
-    """What `fuse` returns.
-
-    For `focus`, `source` is the depth in slices, finer than one. For the other methods it is the
-    index of the source that each pixel leans on. `reference` is the source whose grid the result
-    has. Without `keeps_units`, the image runs from 0 to 1. `aligned` says whether slices were
-    moved, at the first time point if there are several.
-    """
-
-    image: Image
-    source: Image
-    method: Method
-    reference: int
-    keeps_units: bool
-    aligned: bool
-    was_chosen: bool = False
-
-    def report(self) -> Report:
-        lines = [CHOSEN_BECAUSE[self.method] if self.was_chosen else f"Fused by {self.method}."]
-        if self.was_chosen and self.image.grid.space == "ZYX":
-            lines = [
-                "These are volumes, so Fuse chose variational. For focus stacks, choose focus."
-            ]
-        if self.aligned:
-            lines.append("The slices were out of line, and were aligned first.")
-        if self.for_viewing:
-            lines.append("The result is for viewing: measure intensities on the sources.")
-        return Report(" ".join(lines), self.method)
-
-    @property
-    def for_viewing(self) -> bool:
-        """Whether the values are a picture only. Those of `focus` can be measured."""
-        return self.method != "focus"
 
 
 @operation
@@ -104,20 +64,22 @@ def fuse(
     ----------
     images
         Two or more images, grey or colour, or one whose slices or else channels are to be fused.
-        Under `focus`, several stacks are the channels of one.
+        Under `focus`, `max` and `mean`, several stacks are the channels of one.
     method
+        auto: whichever of the next four the images call for.
         focus: one sharp picture from a focus stack, whose values can be measured.
-        variational: one picture from several modalities, for viewing.
-        auto: whichever of those two the images call for.
+        overlay: PET, SPECT or fluorescence in its colours over a grey image.
+        variational: the detail of several modalities in one picture.
+        exposure: shadows and highlights from frames with different exposures.
+        max and mean: the projections of a stack.
         pcnn: wavelets and a pulse-coupled network, after Guo, Li and Chai 2010.
         dwt, lswt and lswt-pcnn are that paper's baselines.
     limits
-        For each source the values that are to show as black and white, or None for its range.
-        With limits, or with sources in different units, the result runs from 0 to 1.
-        `focus` keeps the slices' own units.
+        For each modality the values that are to show as black and white, or None for its file's
+        window or its range. With limits, or different units, the result runs from 0 to 1.
     colormaps
-        For each grey source the colours to show it in: a matplotlib colormap, a colour, a list of
-        colours, or None, which is "gray" except for PET and SPECT. `focus` uses none.
+        For each grey modality the colours to show it in: a matplotlib colormap, a colour, a list
+        of colours, or None, which is "gray" except for PET and SPECT.
     reference
         The source or slice on whose pixels the result lies. The first, or the lowest layer, is 0.
         By default it is the finest, and of a stack the first.
@@ -144,31 +106,90 @@ def fuse(
         How many steps the pulse-coupled networks run.
     output_type
         float32 spares the rounding to the input's type.
+
+    Returns
+    -------
+    Fused
+        The picture as `image`, with the depth or source map as `source`, and the `method` used.
     """
-    sources = gather(images, reference)
+    own_methods = _methods_of(locals())
+    sources = gather(images, reference, "ZTC" if method in ("max", "mean") else "ZC")
     limits = checked_limits(limits, len(sources))
+    if method in UNSCALED_METHODS and (limits or any(colormaps or ())):
+        raise InputError(f"{method} uses no limits or colormaps: leave them out.")
+    one_scene = cache(partial(choice.is_one_scene, sources))
     with stage(0, 0.03):
-        one_scene = is_focus_set(sources)
-    if was_chosen := method == "auto":
-        # Two stains of one structure can look alike, but are then shown in different colours.
-        in_one_colour = colormaps is None or len(set(map(str, colormaps))) == 1
-        is_stack = one_scene and in_one_colour and sources.grid.space == "YX"
-        method = "focus" if is_stack or depth_channel is not None else "variational"
-    with stage(0.03, 0.15):
-        if method == "focus":
-            job = plans.focus_job(sources, one_scene, depth_channel, align, output_type)
-        else:
-            settings = (
-                Loss(data_term, norm, edge_preservation, total_variation, bilateral_smoothness)
-                if method == "variational"
-                else WaveletSettings(method, levels, iterations)
+        if was_chosen := method == "auto":
+            method = _chosen(sources, one_scene, colormaps, own_methods)
+    for name, methods in own_methods.items():
+        if method not in methods:
+            wanted = " or ".join(other for other in methods if other != "auto")
+            raise InputError(
+                f"{name} is a setting of {wanted}, and these images are fused by {method}: "
+                "leave it at its default, or change the method."
             )
-            job = plans.blend_job(sources, one_scene, settings, limits, colormaps, output_type)
+    with stage(0.03, 0.15):
+        match method:
+            case "focus":
+                found = plans.focus_plan(sources, one_scene(), depth_channel, align, output_type)
+            case "overlay":
+                found = plans.overlay_plan(sources, limits, colormaps, output_type)
+            case "exposure":
+                found = plans.exposure_plan(sources, output_type)
+            case "max" | "mean":
+                found = plans.projection_plan(sources, method, output_type)
+            case _:
+                rule = (
+                    Loss(data_term, norm, edge_preservation, total_variation, bilateral_smoothness)
+                    if method == "variational"
+                    else WaveletSettings(method, levels, iterations)
+                )
+                found = plans.blend_plan(sources, one_scene(), rule, limits, colormaps, output_type)
     with stage(0.15, 1):
-        image, source = deliver(job.plan, sources.images)
-    if method == "focus":
-        like = sources.images[sources.reference]
-        image = image.changed(modality=like.modality, details=like.details)
-        if depth_channel is not None:
-            source = source.select({"C": depth_channel})
-    return Fused(image, source, method, sources.reference, job.keeps_units, job.aligned, was_chosen)
+        image, source = deliver(found.plan, sources.images)
+    if depth_channel is not None:
+        source = source.select({"C": depth_channel})
+    facts = found.facts | {"was_chosen": was_chosen, "warning": _other_worlds(sources.images)}
+    return Fused(image, source, method, sources.reference, found.keeps_units, **facts)
+
+
+def _methods_of(settings: Mapping[str, Any]) -> dict[str, list[str]]:
+    """For each setting that was changed and that only some methods have, those methods."""
+    return {
+        name: list(map(str, record.display.only_with[1]))
+        for name, record in parameters(fuse).items()
+        if record.display.only_with and settings[name] != record.default
+    }
+
+
+def _chosen(
+    sources: Sources,
+    one_scene: Callable[[], bool],
+    colormaps: Sequence[Colormap | None] | None,
+    own_methods: Mapping[str, list[str]],
+) -> Method:
+    if any("variational" in methods for methods in own_methods.values()):
+        return "variational"
+    is_volume = sources.grid.space == "ZYX"
+    if "depth_channel" in own_methods or (is_volume and choice.are_channels_of_a_stack(sources)):
+        return "focus"
+    tables = colour_tables(sources.images, colormaps)
+    # Two stains of one structure can look alike, but are then shown in different colours.
+    if len({None if table is None else table.tobytes() for table in tables}) > 1:
+        return "overlay"
+    if is_volume:
+        return "variational"
+    if choice.is_bracket(sources):
+        return "exposure"
+    is_asked_for = sources.stack is not None or "align" in own_methods
+    is_focus_set = is_asked_for or (one_scene() and choice.differ_in_focus(sources))
+    return "focus" if is_focus_set else "variational"
+
+
+def _other_worlds(images: Sequence[Image]) -> str:
+    names = {image.details.frame_of_reference: image.name for image in images}
+    first, second, *_ = [name for world, name in names.items() if world] + ["", ""]
+    return second and (
+        f"'{first}' and '{second}' come from different scans (frames of reference), so their "
+        "positions may not agree: check the picture, or run Register first."
+    )

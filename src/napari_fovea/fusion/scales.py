@@ -36,9 +36,9 @@ def default_limits(image: Image) -> tuple[float, float]:
 
 
 def own_scales(images: Sequence[Image], limits: Limits | None = None) -> list[Scale]:
-    """A scale for each image, from its `limits` where it has some."""
+    """A scale for each image, from its `limits`, or else its file's window, if it has them."""
     return [
-        Scale.between(*(default_limits(image) if pair is None else pair))
+        Scale.between(*(pair or image.details.window or default_limits(image)))
         for image, pair in zip(images, limits or [None] * len(images), strict=True)
     ]
 

@@ -82,8 +82,10 @@ class Sources:
         ]
 
 
-def gather(images: ImageLike | Sequence[ImageLike], reference: int | None = None) -> Sources:
-    """Several images, or the slices or else the channels of one. Loads no pixels."""
+def gather(
+    images: ImageLike | Sequence[ImageLike], reference: int | None = None, along: str = "ZC"
+) -> Sources:
+    """Several images, or the parts of one `along` the first axis it has. Loads no pixels."""
     given = list(images) if isinstance(images, Sequence) else [images]
     if not given:
         raise InputError("There is nothing to fuse: give two or more images, or one stack.")
@@ -91,7 +93,7 @@ def gather(images: ImageLike | Sequence[ImageLike], reference: int | None = None
     if len(checked) > 1:
         return on_one_grid(checked, reference)
     (stack,) = checked
-    axis = next((axis for axis in "ZC" if stack.grid.size(axis) > 1), None)
+    axis = next((axis for axis in along if stack.grid.size(axis) > 1), None)
     if axis is None:
         raise InputError(
             f"'{stack.name}' has no slices or channels to fuse: add a second image, "
@@ -142,8 +144,8 @@ def _lies_on(image: Image, reference: Image) -> bool:
     if np.abs(to_reference.map_points(corners(shape)) - corners(shape)).max() < SAME_PLACE:
         if shape != wanted and not (image.grid.is_calibrated or reference.grid.is_calibrated):
             raise InputError(
-                f"'{image.name}' and '{reference.name}' differ in size and have no pixel size: "
-                "set their pixel sizes, or register one to the other first."
+                f"'{image.name}' {shape} and '{reference.name}' {wanted} differ in size and "
+                "have no pixel size: set their pixel sizes, or register one to the other first."
             )
         return shape == wanted
     if not (

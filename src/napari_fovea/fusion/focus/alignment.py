@@ -1,40 +1,31 @@
 """Lining up a focus stack whose slices shift or change magnification, neighbour by neighbour."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice, pairwise
 from typing import Literal
 
 import numpy as np
 
-from napari_fovea.core.execution.parallel import parallel_map, streamed_map
+from napari_fovea.core.execution.parallel import parallel_map
 from napari_fovea.core.execution.progress import stage
-from napari_fovea.core.image.pixels import Scale
 from napari_fovea.core.numerics.transforms import Affine, corners
-from napari_fovea.fusion.focus.similarity import (
-    Thumbnail,
-    best_move,
-    gain_from_moving,
-    thumbnail_step,
-)
-from napari_fovea.fusion.sources import Sources
+from napari_fovea.fusion.focus.motion import Difference, best_move, share_explained
+from napari_fovea.fusion.thumbnails import Thumbnail
 from napari_fovea.registration.similarity.correlation import ncc
 
 Align = Literal["auto", "always", "never"]
+# For each slice, the map from a pixel of the reference to its place there, or None for no move.
+SliceTransforms = Sequence[Affine | None]
+# A step between slices in their own pixels, and the share of their difference that it explains.
+Move = tuple[Affine, float]
 
 SCREENING_SIDE, FITTING_SIDE = 240, 480
-# Coarser thumbnails would hide the few pixels by which a large frame is off.
-LONGEST_STEP = 8
 # Distances are in pixels, as the root mean square over the frame.
 # Defocus alone makes edges seem to move by less than this from slice to slice.
 SMALLEST_STEP = 0.3
-# A real move explains this much of the difference between neighbours.
-SMALLEST_GAIN = 0.2
-TOLERATED_IN_A_STACK = 1.0
-# A pair has few seams to show an offset, and aligning it resamples half the picture.
-TOLERATED_IN_A_PAIR = 5.0
-NOT_WORTH_RESAMPLING = 0.1
+TOLERATED, NOT_WORTH_RESAMPLING = 1.0, 0.1
+# A real move explains this much of the difference that defocus does not.
+SMALLEST_SHARE = 0.2
 # Slices that correlate less than this, such as empty ones, say nothing about a move.
 LEAST_CORRELATION = 0.5
 # Slices that correlate more than this lie near enough for one linear fit to show a move.
@@ -42,89 +33,63 @@ NEARLY_IN_LINE = 0.7
 PAIRS_AT_ONCE = 4
 
 
-@dataclass(frozen=True)
-class Lineup:
-    """For each slice, the map from a pixel of the reference to its place there, if it moves.
+def slice_transforms(
+    thumbnails: Callable[[int], Iterable[Thumbnail]],
+    shape: Sequence[int],
+    reference: int,
+    align: Align,
+) -> SliceTransforms | None:
+    """None if the slices stay as they are. `thumbnails(side)` gives them, at about that size."""
+    if align == "never":
+        return None
+    with stage(0, 0.3):
+        rough = _between_neighbours(_rough_step, thumbnails(SCREENING_SIDE))
+        if align == "auto" and not _add_up(rough, shape, 0.7 * SMALLEST_SHARE):
+            return None
+    with stage(0.3, 1):
+        steps = list(_between_neighbours(_fitted_step, thumbnails(FITTING_SIDE)))
+    if align == "auto" and not _add_up(steps, shape, SMALLEST_SHARE):
+        return None
+    from_first = [Affine.identity(2)]
+    for step, share in steps:
+        from_first.append(step @ from_first[-1] if share > 0 else from_first[-1])
+    moves = [onward @ from_first[reference].inverse() for onward in from_first]
+    kept = [move if _length(move, shape) > NOT_WORTH_RESAMPLING else None for move in moves]
+    return kept if any(kept) else None
 
-    `is_off` marks a pair that is left as it is although it does not quite line up.
-    """
 
-    moves: Sequence[Affine | None]
-    is_off: bool = False
-
-
-@dataclass(frozen=True)
-class Alignment:
-    """Each time point's lineup, found when it is first needed."""
-
-    sources: Sources
-    scales: Sequence[Scale]
-    align: Align
-    _found: dict[int, Lineup] = field(default_factory=dict)
-
-    def at(self, time: int) -> Lineup:
-        if time not in self._found:
-            tolerated = TOLERATED_IN_A_PAIR if len(self.sources) == 2 else TOLERATED_IN_A_STACK
-            with stage(0, 0.3):
-                offset = self._offset(time, tolerated) if self.align == "auto" else 0.0
-            with stage(0.3, 1):
-                self._found[time] = (
-                    Lineup(self._fit(time))
-                    if self.align == "always" or offset > tolerated
-                    else Lineup([None] * len(self.sources), offset > TOLERATED_IN_A_STACK)
-                )
-        return self._found[time]
-
-    def _offset(self, time: int, enough: float) -> float:
-        """How far any slice lies from the first, or the first such distance beyond `enough`."""
-        shape, so_far, furthest = self.sources.grid.sizes("YX"), Affine.identity(2), 0.0
-        for step in self._between_neighbours(partial(_clear_step, shape), time, SCREENING_SIDE):
+def _add_up(steps: Iterable[Move], shape: Sequence[int], least_share: float) -> bool:
+    """Whether the steps that are clearly moves take any slice further than is tolerated."""
+    so_far = Affine.identity(2)
+    for step, share in steps:
+        if share > least_share and _length(step, shape) > SMALLEST_STEP:
             so_far = step @ so_far
-            if (furthest := max(furthest, _length(so_far, shape))) > enough:
-                break
-        return furthest
-
-    def _fit(self, time: int) -> list[Affine | None]:
-        from_first = [Affine.identity(2)]
-        for step in self._between_neighbours(lambda *pair: _fitted(*pair)[0], time, FITTING_SIDE):
-            from_first.append(step @ from_first[-1])
-        to_first = from_first[self.sources.reference].inverse()
-        shape = self.sources.grid.sizes("YX")
-        moves = [onward @ to_first for onward in from_first]
-        return [move if _length(move, shape) > NOT_WORTH_RESAMPLING else None for move in moves]
-
-    def _between_neighbours(
-        self, find: Callable[[Thumbnail, Thumbnail], Affine], time: int, side: int
-    ) -> Iterator[Affine]:
-        """What `find` gives for each pair of neighbouring slices, with only a few in memory."""
-        step = min(thumbnail_step(self.sources.grid, side), LONGEST_STEP)
-
-        def thumbnail(place: int) -> Thumbnail:
-            return Thumbnail.of(self.sources, place, time, self.scales[place], step)
-
-        pairs = pairwise(streamed_map(thumbnail, range(len(self.sources)), PAIRS_AT_ONCE))
-        while some := list(islice(pairs, PAIRS_AT_ONCE)):
-            yield from parallel_map(lambda pair: find(*pair), some)
+        if _length(so_far, shape) > TOLERATED:
+            return True
+    return False
 
 
-def _clear_step(shape: Sequence[int], fixed: Thumbnail, moving: Thumbnail) -> Affine:
-    """The move between two slices if they clearly show one, and else none."""
-    before = ncc(fixed.structure, moving.structure)
-    if before > NEARLY_IN_LINE and gain_from_moving(fixed, moving) < SMALLEST_GAIN / 2:
-        return Affine.identity(2)
-    move, after = _fitted(fixed, moving)
-    is_clear = _length(move, shape) > SMALLEST_STEP and after - before > SMALLEST_GAIN * (
-        1 - before
-    )
-    return move if is_clear else Affine.identity(2)
+def _between_neighbours(
+    find: Callable[[Thumbnail, Thumbnail], Move], thumbnails: Iterable[Thumbnail]
+) -> Iterator[Move]:
+    """What `find` gives for each pair of neighbouring slices, with only a few in memory."""
+    pairs = pairwise(thumbnails)
+    while some := list(islice(pairs, PAIRS_AT_ONCE)):
+        yield from parallel_map(lambda pair: find(*pair), some)
 
 
-def _fitted(fixed: Thumbnail, moving: Thumbnail) -> tuple[Affine, float]:
-    """The move in the slices' own pixels, and how well they correlate after it."""
+def _rough_step(fixed: Thumbnail, moving: Thumbnail) -> Move:
+    """By one linear fit where that holds, which is far quicker than a full one."""
+    if ncc(fixed.structure, moving.structure) < NEARLY_IN_LINE:
+        return _fitted_step(fixed, moving)
+    move, share = Difference.between(fixed.structure, moving.structure).small_move()
+    return moving.to_pixels @ move @ fixed.to_pixels.inverse(), share
+
+
+def _fitted_step(fixed: Thumbnail, moving: Thumbnail) -> Move:
     move, correlation = best_move(fixed, moving)
-    if correlation < LEAST_CORRELATION:
-        return Affine.identity(2), correlation
-    return moving.to_pixels @ move @ fixed.to_pixels.inverse(), correlation
+    share = share_explained(fixed, moving, move) if correlation > LEAST_CORRELATION else 0.0
+    return moving.to_pixels @ move @ fixed.to_pixels.inverse(), share
 
 
 def _length(move: Affine, shape: Sequence[int]) -> float:

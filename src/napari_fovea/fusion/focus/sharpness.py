@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from napari_fovea.core.execution.parallel import kernel, over_rows
-from napari_fovea.core.image.arrays import Float32Array
+from napari_fovea.core.image.arrays import Float32Array, Mask
 from napari_fovea.core.numerics.filters import gaussian
 from napari_fovea.fusion.focus.pyramid import add_doubled, halved
 
@@ -26,18 +26,26 @@ FAINTEST_DETAIL = np.float32(1e-6)
 LEAST_CONFIDENCE = 1e-4
 
 
-def sharpness(brightness: Float32Array, halvings: int) -> Float32Array:
-    """How much fine detail lies around each pixel. NaN where the slice has no data."""
-    plane, detail = halved(brightness), halved(_detail(brightness))
-    detail += _detail(plane)
+def sharpness(
+    brightness: Float32Array, halvings: int
+) -> tuple[Float32Array, Float32Array, Float32Array]:
+    """How much fine detail lies around each pixel, and the brightness and signed detail there.
+
+    It is the sum of the Laplacian's size over a window, after Nayar and Nakagawa 1994, at two or
+    more scales. All are NaN where the slice has no data.
+    """
+    plane, finest = halved(brightness), _detail(brightness)
+    detail, signed = halved(np.abs(finest, out=finest)), _detail(plane)
+    detail += np.abs(signed)
     for _ in range(1, halvings):
         plane = halved(plane)
-        detail = halved(detail) + COARSER_BAND_WEIGHT * _detail(plane)
-    coarse, gaps = _detail(halved(plane)), np.isnan(detail)
+        signed = _detail(plane)
+        detail = halved(detail) + COARSER_BAND_WEIGHT * np.abs(signed)
+    coarse, gaps = np.abs(_detail(halved(plane))), np.isnan(detail)
     detail[gaps], coarse[np.isnan(coarse)] = 0, 0
     around = long_tailed_sum(detail, SHARPNESS_TAIL, coarse)
     around[gaps] = np.nan
-    return around
+    return around, plane, signed
 
 
 def long_tailed_sum(
@@ -64,7 +72,7 @@ class FocusCurves:
         over_rows(_follow_rows, *sharpness.shape, *arguments)
         self._previous, self.slices = sharpness, self.slices + 1
 
-    def ballot(self, noise_ceiling: float) -> "Ballot":
+    def weights(self, noise_ceiling: float) -> "DepthWeights":
         """Each pixel's own view of its depth. Sharpness above `noise_ceiling` is real detail."""
         peak, before, after, sharpest, lowest, total, count = self._state
         lowest = np.minimum(lowest, peak)
@@ -74,7 +82,7 @@ class FocusCurves:
         # Slices that noise cannot tell from the sharpest are averaged, which leaves no patchwork.
         noise = np.minimum(lowest, noise_ceiling) + FAINTEST_DETAIL
         blend = BLEND_PER_WIDTH * peak_width * (noise / rise) ** 0.6
-        return Ballot(
+        return DepthWeights(
             depth=sharpest + _peak_offset(before, peak, after),
             blend=blend.clip(NARROWEST_BLEND, 10 * self.slices),
             confidence=contrast / (1 + contrast) + LEAST_CONFIDENCE,
@@ -83,7 +91,7 @@ class FocusCurves:
 
 
 @dataclass(frozen=True)
-class Ballot:
+class DepthWeights:
     """Each pixel votes, by its `confidence`, for the slices within `blend` of its `depth`."""
 
     depth: Float32Array
@@ -98,10 +106,10 @@ class Ballot:
         over_rows(_vote_rows, len(votes), votes[0].size, *arguments)
         return long_tailed_sum(votes, self.tail)
 
-    def decisive_share(self, slice_index: int) -> Float32Array:
-        """A share under which the leader takes all, so that seams are narrow."""
-        fraction = self.share(slice_index) / long_tailed_sum(self.confidence, self.tail)
-        return np.asarray(np.square(np.square(fraction)))
+    def overrule(self, box: tuple[slice, ...], where: Mask, depth: Float32Array | int) -> None:
+        """Set the depth of some pixels in a `box`, where sharpness is no guide to it."""
+        self.depth[box][where], self.blend[box][where] = depth, NARROWEST_BLEND
+        self.confidence[box][where] = 1
 
     def agreed_depth(self) -> Float32Array:
         """The depth, taken from further away where a pixel is unsure of its own."""
@@ -121,7 +129,7 @@ def _peak_offset(before: Float32Array, peak: Float32Array, after: Float32Array) 
 
 
 def _detail(plane: Float32Array) -> Float32Array:
-    """How far each pixel lies from the binomial mean of its 3 x 3 neighbourhood."""
+    """How far each pixel lies above the binomial mean of its 3 x 3 neighbourhood."""
     detail = np.empty_like(plane)
     over_rows(_detail_rows, *plane.shape, plane, detail)
     return detail
@@ -140,7 +148,7 @@ def _detail_rows(plane: Float32Array, detail: Float32Array, start: int, stop: in
         out = detail[row]
         for place in range(columns):
             total = sums[place] + middle[place] + middle[place] + sums[place + 2]
-            out[place] = abs(line[place] - np.float32(1 / 16) * total)
+            out[place] = line[place] - np.float32(1 / 16) * total
 
 
 @kernel

@@ -31,7 +31,7 @@ STRENGTH_SIGMA = 0.8
 SIDE_AND_HALO = {"YX": (464, 24), "ZYX": (112, 20)}
 STEPS = 70
 PRIMAL_STEP = 1.2 / 255
-# Every norm is a parabola of this curvature, whose slope is capped. They are scaled to pull alike
+# Every norm is a parabola of this curvature, whose slope is capped. They are scaled to act alike
 # at an error of HUBER_DELTA, so that one set of weights suits them all.
 CURVATURE_AND_CAP = {
     "mae": (1e9, 1.0),
@@ -63,7 +63,7 @@ class VariationalFusion:
     spacing: tuple[float, ...]
 
     @property
-    def closeness(self) -> Float32Array:
+    def axis_weights(self) -> Float32Array:
         """How much the neighbours along each axis count: less where they lie further apart."""
         return np.divide(min(self.spacing), self.spacing).astype(np.float32)
 
@@ -74,51 +74,51 @@ class VariationalFusion:
         loss = self.loss
         combine = np.max if loss.data_term == "max-intensity" else np.mean
         target = np.asarray(combine(frames, axis=0))
-        slopes = strongest_slopes(frames, self.closeness, with_gaps)
-        smoothing = np.full_like(slopes, loss.total_variation)
+        gradients = strongest_gradients(frames, self.axis_weights, with_gaps)
+        smoothing = np.full_like(gradients, loss.total_variation)
         if loss.bilateral:
-            smoothing += loss.bilateral * np.exp(-BILATERAL_ALPHA * np.abs(slopes))
-        return self._minimise(target, slopes, smoothing)
+            smoothing += loss.bilateral * np.exp(-BILATERAL_ALPHA * np.abs(gradients))
+        return self._minimise(target, gradients, smoothing)
 
     def _minimise(
-        self, target: Float32Array, slopes: Float32Array, smoothing: Float32Array
+        self, target: Float32Array, gradients: Float32Array, smoothing: Float32Array
     ) -> Float32Array:
         dimensions, columns = target.ndim, target.shape[-1]
         dual_step = 1 / (4 * dimensions * PRIMAL_STEP)
         curvature, cap = CURVATURE_AND_CAP[self.loss.norm]
-        pull = PRIMAL_STEP * curvature / (1 + PRIMAL_STEP * curvature)
-        steps = np.array([PRIMAL_STEP, dual_step, pull, PRIMAL_STEP * cap], np.float32)
-        fused, ahead, duals = target.copy(), target.copy(), np.zeros_like(slopes)
+        shrinkage = PRIMAL_STEP * curvature / (1 + PRIMAL_STEP * curvature)
+        steps = np.array([PRIMAL_STEP, dual_step, shrinkage, PRIMAL_STEP * cap], np.float32)
+        fused, ahead, duals = target.copy(), target.copy(), np.zeros_like(gradients)
         lines = tuple(values.reshape(-1, columns) for values in (target, fused, ahead))
         fields = tuple(
-            field.reshape(dimensions, -1, columns) for field in (slopes, smoothing, duals)
+            field.reshape(dimensions, -1, columns) for field in (gradients, smoothing, duals)
         )
-        shape, closeness = np.array(target.shape), self.closeness
+        shape, axis_weights = np.array(target.shape), self.axis_weights
         for _ in range(STEPS):
             checkpoint()
-            _step(lines, fields, shape, closeness, np.float32(self.loss.edges), steps)
+            _step(lines, fields, shape, axis_weights, np.float32(self.loss.edges), steps)
         return fused
 
 
 def differences(frame: Float32Array) -> Float32Array:
     """Each pixel's difference to the next along every axis, axes first. Zero at the far edge."""
-    slopes = np.zeros((frame.ndim, *frame.shape), np.float32)
-    for axis, slope in enumerate(slopes):
+    gradients = np.zeros((frame.ndim, *frame.shape), np.float32)
+    for axis, gradient in enumerate(gradients):
         values = np.moveaxis(frame, axis, 0)
-        np.subtract(values[1:], values[:-1], out=np.moveaxis(slope, axis, 0)[:-1])
-    return slopes
+        np.subtract(values[1:], values[:-1], out=np.moveaxis(gradient, axis, 0)[:-1])
+    return gradients
 
 
-def strongest_slopes(
+def strongest_gradients(
     frames: Sequence[Float32Array],
-    closeness: Float32Array,
+    axis_weights: Float32Array,
     with_gaps: Sequence[Float32Array] | None = None,
 ) -> Float32Array:
     """The differences of whichever source has the most edge energy around each pixel.
 
     Where a source ends is no edge, so it loses beside the NaN that it has in `with_gaps`.
     """
-    energies = (_edge_energy(frame, closeness) for frame in with_gaps or frames)
+    energies = (_edge_energy(frame, axis_weights) for frame in with_gaps or frames)
     if with_gaps:
         energies = (np.nan_to_num(energy, nan=-1) for energy in energies)
     strongest, most = differences(frames[0]), next(energies)
@@ -131,17 +131,17 @@ def strongest_slopes(
     return strongest
 
 
-def _edge_energy(frame: Float32Array, closeness: Float32Array) -> Float32Array:
+def _edge_energy(frame: Float32Array, axis_weights: Float32Array) -> Float32Array:
     """By Sobel's gradient, under which a noisy source does not pass for a detailed one."""
     energy = np.zeros_like(frame)
-    for axis, weight in enumerate(closeness):
-        slope = correlate(frame, (-weight, 0, weight), axis)
+    for axis, weight in enumerate(axis_weights):
+        gradient = correlate(frame, (-weight, 0, weight), axis)
         for other in range(frame.ndim):
             if other != axis:
-                side = closeness[other] / 4
-                slope = correlate(slope, (side, 1 - 2 * side, side), other)
-        energy += slope * slope
-    return gaussian(energy, (STRENGTH_SIGMA * closeness).tolist())
+                side = axis_weights[other] / 4
+                gradient = correlate(gradient, (side, 1 - 2 * side, side), other)
+        energy += gradient * gradient
+    return gaussian(energy, (STRENGTH_SIGMA * axis_weights).tolist())
 
 
 @kernel
@@ -149,21 +149,21 @@ def _step(
     lines: tuple[Float32Array, ...],
     fields: tuple[Float32Array, ...],
     shape: NDArray[np.intp],
-    closeness: Float32Array,
+    axis_weights: Float32Array,
     edges: np.float32,
     steps: Float32Array,
 ) -> None:
     """One primal-dual step in one sweep: a line's duals need only lines that are yet to move."""
     target, fused, ahead = lines
-    slopes, smoothing, duals = fields
-    primal_step, dual_step, pull, longest_pull = steps
+    gradients, smoothing, duals = fields
+    primal_step, dual_step, shrinkage, longest_pull = steps
     last = len(shape) - 1
     flow = np.empty(shape[last], np.float32)
     for line in range(len(target)):
         flow[:] = 0
         for axis in range(len(shape)):
-            dual, weights = duals[axis, line], (edges, closeness[axis], dual_step)
-            penalty = slopes[axis, line], smoothing[axis, line]
+            dual, weights = duals[axis, line], (edges, axis_weights[axis], dual_step)
+            penalty = gradients[axis, line], smoothing[axis, line]
             if axis == last:
                 _ascend(dual, ahead[line], ahead[line, 1:], penalty, weights)
                 _subtract(flow[1:], dual)
@@ -176,7 +176,7 @@ def _step(
                     _subtract(flow, duals[axis, line - stride])
             for place in range(len(flow)):
                 flow[place] += dual[place]
-        _descend(fused[line], ahead[line], target[line], flow, primal_step, pull, longest_pull)
+        _descend(fused[line], ahead[line], target[line], flow, primal_step, shrinkage, longest_pull)
 
 
 @kernel
@@ -187,13 +187,13 @@ def _ascend(
     penalty: tuple[Float32Array, Float32Array],
     weights: tuple[np.float32, np.float32, np.float32],
 ) -> None:
-    """The dual step. The penalty on a difference has two kinks, at zero and at `slope`."""
-    (slope, smoothing), (edges, closeness, step) = penalty, weights
+    """The dual step. The penalty on a difference has two kinks, at zero and at `gradient`."""
+    (gradient, smoothing), (edges, axis_weights, step) = penalty, weights
     for place in range(len(following)):
         moved = dual[place] + step * (following[place] - here[place])
-        kink, smooth = step * slope[place], closeness * smoothing[place]
-        edge = closeness * edges
-        # The slope of the penalty between its kinks, and beyond them.
+        kink, smooth = step * gradient[place], axis_weights * smoothing[place]
+        edge = axis_weights * edges
+        # The gradient of the penalty between its kinks, and beyond them.
         between, beyond = (smooth - edge if kink > 0 else edge - smooth), smooth + edge
         lower = min(max(moved - min(kink, np.float32(0)), -beyond), between)
         upper = min(max(moved - max(kink, np.float32(0)), between), beyond)
@@ -207,13 +207,13 @@ def _descend(
     target: Float32Array,
     flow: Float32Array,
     step: float,
-    pull: float,
+    shrinkage: float,
     longest_pull: float,
 ) -> None:
     """The primal step, and the extrapolation that the next dual step looks at."""
     for place in range(len(fused)):
         moved = fused[place] + step * flow[place]
-        moved -= min(max(pull * (moved - target[place]), -longest_pull), longest_pull)
+        moved -= min(max(shrinkage * (moved - target[place]), -longest_pull), longest_pull)
         floor, ceiling = min(target[place], np.float32(0)), max(target[place], np.float32(1))
         moved = min(max(moved, floor), ceiling)
         ahead[place] = moved + moved - fused[place]

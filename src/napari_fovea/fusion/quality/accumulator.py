@@ -22,7 +22,7 @@ PATCH_SIDE = 5
 MOST_PATCHES = 2048
 
 
-class Tally:
+class QualityAccumulator:
     """Its size depends on the number of sources alone."""
 
     def __init__(self, source_count: int, grid: Grid) -> None:
@@ -36,8 +36,11 @@ class Tally:
         self._patch_share = min(MOST_PATCHES / prod(grid.shape), 1)
         self._draws = np.random.default_rng(0)
 
-    def add(self, block: Block, fused: Float32Array, sources: list[Float32Array]) -> None:
-        counted = _counted(block)
+    def add(
+        self, block: Block, fused: Float32Array, sources: list[Float32Array], missing: Mask
+    ) -> None:
+        counted = np.zeros(block.shape, bool)
+        counted[block.inner] = ~missing[block.inner]
         if counted.any():
             self._add_whole(fused, sources, counted)
             self._add_each_source(fused, sources, counted)
@@ -131,13 +134,6 @@ class Tally:
         rows, columns = places[self._draws.choice(len(places), wanted, replace=False)].T
         patches = [sliding_window_view(plane, window)[rows, columns] for plane in planes]
         self._patches.append(np.reshape(patches, (len(planes), wanted, PATCH_SIDE**2)))
-
-
-def _counted(block: Block) -> Mask:
-    """The block's own pixels that have data."""
-    counted = np.zeros(block.shape, bool)
-    counted[block.inner] = True
-    return counted if block.missing is None else counted & ~block.missing
 
 
 def _correlation(moments: NDArray[np.float64]) -> float:

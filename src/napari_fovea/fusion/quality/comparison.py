@@ -13,8 +13,8 @@ from napari_fovea.core.image.arrays import Float32Array, Mask
 from napari_fovea.core.image.pixels import UNSCALED, Scale, luma
 from napari_fovea.core.image.sampling import value_range
 from napari_fovea.fusion.blending import Pictures, can_keep_units
+from napari_fovea.fusion.choice import is_one_scene
 from napari_fovea.fusion.colour import Colormap, colour_tables
-from napari_fovea.fusion.focus.similarity import is_focus_set
 from napari_fovea.fusion.gaps import without_gaps
 from napari_fovea.fusion.scales import (
     EIGHT_BITS,
@@ -32,13 +32,13 @@ LONGEST_SIDE, SHORTEST_SIDE = 512, 64
 MOST_PIXELS_AT_ONCE = 1 << 22
 # A fusion in its sources' units may overshoot their range by this share of it.
 OVERSHOOT = 0.5
-# Float32Array that stay below this are in units of their own, and no fractions of white.
+# Floats that stay below this are in units of their own, and no fractions of white.
 DIMMEST = 0.1
 SIXTEEN_BITS = Scale(0, 65535)
 
 
 @dataclass(frozen=True)
-class Comparison:
+class FusionComparison:
     """`pictures` has the fusion first, and then its sources."""
 
     pictures: Pictures
@@ -50,7 +50,7 @@ class Comparison:
         sources: ImageLike | Sequence[ImageLike],
         limits: Limits | None,
         colormaps: Sequence[Colormap | None] | None,
-    ) -> "Comparison":
+    ) -> "FusionComparison":
         fusion, given = as_image(fused, "the fusion"), gather(sources)
         together = on_one_grid([fusion, *given.images], reference=0)
         limits = checked_limits(limits, len(given))
@@ -58,7 +58,7 @@ class Comparison:
         if not fusion.grid.is_colour:
             tables = [None] * len(given)
         is_tinted = any(table is not None for table in tables)
-        keeps_units = can_keep_units(given, is_focus_set(given), limits, is_tinted)
+        keeps_units = can_keep_units(given, is_one_scene(given), limits, is_tinted)
         units = shared_scale(given.as_given) if keeps_units else None
         scales = [units] * len(given) if units else own_scales(given.images, limits)
         scales = [_fusion_scale(fusion, units), *scales]
@@ -75,10 +75,10 @@ class Comparison:
         working_bytes = 32 * self.source_count + 100
         return Tiling("YX", (side, side), (HALO, HALO), working_bytes=working_bytes)
 
-    def read(self, block: Block) -> tuple[Float32Array, list[Float32Array]]:
-        """The brightness of the fusion and of each source, with their gaps filled.
+    def read(self, block: Block) -> tuple[Float32Array, list[Float32Array], Mask]:
+        """The brightness of the fusion and of each source, with their gaps filled, and the gaps.
 
-        The block is missing where the fusion or all sources are, and along the line where one
+        Those are where the fusion or all sources are, and along the line where one
         source ends, which would pass for an edge.
         """
         fused, *sources = map(luma, self.pictures.read_block(block))
@@ -87,8 +87,7 @@ class Comparison:
         gaps = [gap for gap in (no_fusion, no_source) if gap is not None]
         if no_source is not None:
             gaps += [_outline(np.isnan(source) & ~no_source) for source in sources]
-        block.missing = np.any([np.zeros(block.shape, bool), *gaps], axis=0)
-        return fused, filled
+        return fused, filled, np.any([np.zeros(block.shape, bool), *gaps], axis=0)
 
 
 def _outline(region: Mask) -> Mask:

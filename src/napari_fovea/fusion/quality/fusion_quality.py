@@ -1,6 +1,7 @@
 """`fusion_quality` and `lost_edges`: a fusion against its sources, tile by tile."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,8 +13,8 @@ from napari_fovea.core.image import Image, ImageLike
 from napari_fovea.core.parameters import operation
 from napari_fovea.core.report import IMAGES, Report
 from napari_fovea.fusion.colour import Colormap
-from napari_fovea.fusion.quality.accumulator import Tally
-from napari_fovea.fusion.quality.comparison import Comparison
+from napari_fovea.fusion.quality.accumulator import QualityAccumulator
+from napari_fovea.fusion.quality.comparison import FusionComparison
 from napari_fovea.fusion.quality.metrics import Edges
 from napari_fovea.fusion.scales import Limits
 
@@ -43,7 +44,7 @@ def fusion_quality(
     limits: Limits | None = None,
     colormaps: Sequence[Colormap | None] | None = None,
 ) -> FusionQuality:
-    """Measure how much of its sources a fusion holds. `fusion.measures` explains each figure.
+    """Measure how much of its sources a fusion holds.
 
     Parameters
     ----------
@@ -55,18 +56,23 @@ def fusion_quality(
         For each source the values that showed as black and white, as for `fuse`.
     colormaps
         For each grey source the colours that it showed in, as for `fuse`.
+
+    Returns
+    -------
+    FusionQuality
+        A dictionary of the measures, such as "qabf", "mi", "ssim" and "survival".
     """
     with stage(0, 0.05):
-        comparison = Comparison.of(fused, sources, limits, colormaps)
+        comparison = FusionComparison.of(fused, sources, limits, colormaps)
     plan = _lost_edges_plan(comparison)
-    tally = Tally(comparison.source_count, plan.grid)
+    accumulator = QualityAccumulator(comparison.source_count, plan.grid)
 
     def count(block: Block) -> None:
-        tally.add(block, *comparison.read(block))
+        accumulator.add(block, *comparison.read(block))
 
     with stage(0.05, 1):
         map_blocks(count, plan.grid, plan.tiling)
-    return FusionQuality(tally.report())
+    return FusionQuality(accumulator.report())
 
 
 @operation
@@ -85,20 +91,30 @@ def lost_edges(
     ----------
     fused, sources, limits, colormaps
         As for `fusion_quality`.
+
+    Returns
+    -------
+    Image
+        A float32 map on the fusion's pixels.
     """
     with stage(0, 0.05):
-        comparison = Comparison.of(fused, sources, limits, colormaps)
+        comparison = FusionComparison.of(fused, sources, limits, colormaps)
     with stage(0.05, 1):
         return deliver(_lost_edges_plan(comparison), comparison.pictures.sources.images)[0]
 
 
-def _lost_edges_plan(comparison: Comparison) -> Plan[Comparison]:
-    grid, output = comparison.pictures.sources.grid, Output(np.dtype(np.float32))
-    return Plan(grid, [comparison], _lost_in_block, comparison.tiling, [output])
+def _lost_edges_plan(comparison: FusionComparison) -> Plan[None]:
+    sources = comparison.pictures.sources
+    output = Output(np.dtype(np.float32), like=sources.images[0], quantity="map")
+    return Plan(
+        sources.grid, [None], partial(_lost_in_block, comparison), comparison.tiling, [output]
+    )
 
 
-def _lost_in_block(comparison: Comparison, block: Block) -> list[NDArray[np.floating]]:
-    fused, sources = comparison.read(block)
+def _lost_in_block(
+    comparison: FusionComparison, _: None, block: Block
+) -> list[NDArray[np.floating]]:
+    fused, sources, missing = comparison.read(block)
     # Repeating the border keeps the image's own outline from counting as an edge.
     kept, strongest, *others = (Edges.of(np.pad(plane, 1, "edge")) for plane in (fused, *sources))
     for edges in others:
@@ -106,4 +122,4 @@ def _lost_in_block(comparison: Comparison, block: Block) -> list[NDArray[np.floa
         strength = np.maximum(edges.strength, strongest.strength)
         strongest = Edges(strength, np.where(wins, edges.angle, strongest.angle))
     lacking = 1 - strongest.carried_by(kept) / strongest.carried_by(strongest)
-    return [(strongest.strength * lacking / FULL_EDGE)[1:-1, 1:-1]]
+    return [np.where(missing, np.nan, (strongest.strength * lacking / FULL_EDGE)[1:-1, 1:-1])]

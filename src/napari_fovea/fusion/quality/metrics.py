@@ -17,7 +17,7 @@ from napari_fovea.fusion.modal.variational import (
     BILATERAL_ALPHA,
     HUBER_DELTA,
     differences,
-    strongest_slopes,
+    strongest_gradients,
 )
 
 LEVELS = 256
@@ -81,7 +81,7 @@ def total_variation(fused: Float32Array) -> Float32Array:
 
 def edge_preservation(fused: Float32Array, sources: Sequence[Float32Array]) -> Float32Array:
     """How far the differences to the next pixels are from the locally strongest source's."""
-    wanted = strongest_slopes(sources, np.ones(2, np.float32))
+    wanted = strongest_gradients(sources, np.ones(2, np.float32))
     return np.asarray(np.abs(differences(fused) - wanted).sum(0))
 
 

@@ -34,10 +34,10 @@ def sum_modified_laplacian(band: Float32Array) -> Float32Array:
 
 
 def clarity(band: Float32Array) -> Float32Array:
-    """Each neuron's link strength: the 3 x 3 mean of the slope, diagonals included."""
-    slopes = np.empty_like(band)
-    _slope(_bordered(band), slopes)
-    return _window_mean(slopes, side=1, middle=1)
+    """Each neuron's link strength: the 3 x 3 mean of the gradient, diagonals included."""
+    gradients = np.empty_like(band)
+    _slope(_bordered(band), gradients)
+    return _window_mean(gradients, side=1, middle=1)
 
 
 def firing_counts(
@@ -114,9 +114,9 @@ def _modified_laplacian(padded: Float32Array, bends: Float32Array) -> None:
 
 
 @kernel
-def _slope(padded: Float32Array, slopes: Float32Array) -> None:
-    for row in range(len(slopes)):
-        line, below, out = padded[row + 1], padded[row + 2], slopes[row]
+def _slope(padded: Float32Array, gradients: Float32Array) -> None:
+    for row in range(len(gradients)):
+        line, below, out = padded[row + 1], padded[row + 2], gradients[row]
         for left in range(len(out)):
             here = line[left + 1]
             across, down = line[left + 2] - here, below[left + 1] - here

@@ -8,16 +8,22 @@ import dask.array
 import napari
 import numpy as np
 from matplotlib.colors import to_hex
+from napari.layers import Layer
 from napari.layers.utils.layer_utils import calc_data_range
+from napari.utils import Colormap
 
 from napari_fovea.core.image import Image
 from napari_fovea.core.image.metadata import Metadata
-from napari_fovea.fusion.fuse import BASELINES, Fused, Method, fuse
+from napari_fovea.core.image.sampling import value_range
+from napari_fovea.fusion.colour import ColourScale
+from napari_fovea.fusion.fuse import BASELINES, UNSCALED_METHODS, fuse
+from napari_fovea.fusion.result import FLATTENING, Fused, Method
 from napari_fovea.widgets.base.job import Work
 from napari_fovea.widgets.base.panel import Panel
 from napari_fovea.widgets.base.preview import DryRun, Preview, Previewed
 from napari_fovea.widgets.controls.pickers import LayersPicker
-from napari_fovea.widgets.layers.new_layer import NewLayer
+from napari_fovea.widgets.layers import provenance
+from napari_fovea.widgets.layers.new_layer import NewLayer, plane_placement
 from napari_fovea.widgets.layers.results import (
     Outcome,
     by_channel,
@@ -30,12 +36,14 @@ from napari_fovea.widgets.layers.sources import Source
 Record = dict[str, Any]
 
 COLORMAP_STOPS = 64
+SCALE = "colour scale"
 
 
 class FusePanel(Panel):
     def __init__(self, napari_viewer: napari.Viewer) -> None:
         self.images = LayersPicker(
-            "Sources", "One focus stack, its slices or channels as layers, or several modalities."
+            "Sources",
+            "One stack, its slices or channels as layers, or several modalities or exposures.",
         )
         super().__init__(napari_viewer, fuse, [self.images])
         self.add_map = self.settings.add_switch(
@@ -65,6 +73,11 @@ class FusePanel(Panel):
         sources, settings = self.sources(self.images), self.settings.values()
         return partial(_fuse, sources, settings, self.grey_only.value, self.add_map.value)
 
+    def show_outcome(self, outcome: Outcome, layers: list[Layer]) -> None:
+        for layer in layers:
+            if provenance.record_of(layer.metadata).get("part") == SCALE:
+                layer.colorbar.visible = True
+
     def dry_runs(self) -> list[DryRun]:
         sources, settings = self.sources(self.images), self.settings.values()
         return [partial(_dry_run, sources, settings, self.grey_only.value)]
@@ -78,15 +91,15 @@ def _call(
     sources: list[Source], settings: dict[str, Any], grey_only: bool
 ) -> tuple[Fused, dict[str, Any]]:
     """The result, and all the settings that bore on it."""
-    shown = {} if settings["method"] == "focus" else _as_shown(sources, grey_only)
+    shown = {} if settings["method"] in UNSCALED_METHODS else _as_shown(sources, grey_only)
     result = fuse([source.image for source in sources], **settings, **shown)
-    return result, settings if result.method == "focus" else settings | shown
+    return result, settings if result.method in UNSCALED_METHODS else settings | shown
 
 
 def _lain_on(result: Fused, sources: list[Source]) -> list[Source]:
     """A source for each layer of the result. Stacks that are channels give a layer each."""
     reference = sources[result.reference if len(sources) > 1 else 0]
-    are_stacks = result.method == "focus" and reference.image.grid.space == "ZYX"
+    are_stacks = result.method in FLATTENING and reference.image.grid.space == "ZYX"
     return sources if are_stacks else [reference]
 
 
@@ -112,7 +125,7 @@ def _fuse(
         "for_viewing": result.for_viewing,
     }
     guides = lain_on = _lain_on(result, sources)
-    if len(lain_on) > 1 and settings["depth_channel"] is not None:
+    if len(lain_on) > 1 and settings.get("depth_channel") is not None:
         guides = [sources[settings["depth_channel"]]]
     ending = "fused" if settings["method"] == "auto" else f"fused, {result.method}"
     layers = [
@@ -120,9 +133,24 @@ def _fuse(
         for image, on, notes in by_channel(result.image, lain_on, record)
     ]
     if add_map:
-        map_layer = _depth_layer if result.method == "focus" else _source_layer
+        map_layer = _depth_layer if result.method in FLATTENING else _source_layer
         layers += [map_layer(*part) for part in by_channel(result.source, guides, record)]
-    return Outcome(layers, result.report().message)
+    layers += [_scale_layer(scale, layers[0]) for scale in result.colour_scales]
+    report = result.report()
+    return Outcome(layers, report.message, report.is_doubtful)
+
+
+def _scale_layer(scale: ColourScale, fused: NewLayer) -> NewLayer:
+    """A clear pixel on the fusion, which is there for its colour bar."""
+    options = {
+        "name": f"{scale.name} {SCALE}" + f" ({scale.unit})" * bool(scale.unit),
+        "colormap": Colormap(list(scale.colours), name=f"{scale.name} {SCALE}"),
+        "contrast_limits": (scale.low, scale.high),
+        "opacity": 0,
+        "blending": "additive",
+        "metadata": {provenance.KEY: {"part": SCALE}},
+    }
+    return NewLayer(np.zeros((1, 1), np.float32), options | plane_placement(fused), "image")
 
 
 def _as_shown(sources: list[Source], grey_only: bool) -> dict[str, Any]:
@@ -138,10 +166,12 @@ def _as_shown(sources: list[Source], grey_only: bool) -> dict[str, Any]:
 
 
 def _limits(source: Source) -> tuple[float, float] | None:
-    """None for the limits that napari chose itself, which count a CT's padding."""
+    """None for limits that the user did not choose: the whole range suits no CT or PET."""
     low, high = map(float, source.look["contrast_limits"])
-    automatic = calc_data_range(source.image.data, rgb=source.image.grid.is_colour)
-    return None if np.allclose((low, high), automatic, 0, 1e-4 * (high - low)) else (low, high)
+    image = source.image
+    automatic = calc_data_range(image.data, rgb=image.grid.is_colour), value_range(image)
+    is_automatic = np.isclose((low, high), automatic, 0, 1e-4 * (high - low)).all(axis=1).any()
+    return None if is_automatic else (low, high)
 
 
 def _colormap(source: Source) -> str | list[str] | None:
