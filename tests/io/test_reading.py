@@ -206,6 +206,7 @@ def write_slices(folder, names):
         fovea.write(np.full((8, 9), value, np.uint16), folder / name)
 
 
+@pytest.mark.filterwarnings("ignore:.*gap between")
 @pytest.mark.parametrize(
     "names",
     [

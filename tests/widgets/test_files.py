@@ -66,6 +66,7 @@ def test_the_phantom_is_drawn_in_the_patient_frame(tmp_path, view):
     assert np.abs(layer_matrix(layer)[0, :3] / layer.scale).argmax() == 0
 
 
+@pytest.mark.filterwarnings("ignore:.*right angles")
 @pytest.mark.parametrize("suffix", SUFFIXES)
 @pytest.mark.parametrize("kind", ["image", "labels"])
 def test_a_saved_layer_keeps_its_place_and_kind(tmp_path, rng, suffix, kind):

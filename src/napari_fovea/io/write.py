@@ -18,7 +18,7 @@ ENDINGS = ".ome.tif, .ome.zarr, .nii, .nii.gz or .png"
 
 
 def write(image: ImageLike, path: PathLike, *, overwrite: bool = False) -> Path:
-    """Save an image, with its axes and pixel size, and return the path.
+    """Save an image, with its axes and pixel size.
 
     A dask image is computed and written piece by piece. The file appears only once it is whole.
 
@@ -30,6 +30,11 @@ def write(image: ImageLike, path: PathLike, *, overwrite: bool = False) -> Path:
         Its ending chooses the format: .ome.tif or .tif, .ome.zarr or .zarr, .nii, .nii.gz or .png.
     overwrite
         Replace a file or zarr folder of that name.
+
+    Returns
+    -------
+    Path
+        Where it was saved.
     """
     path = Path(path).expanduser()
     if not (writer := WRITERS.get(formats.split_name(path)[1])):

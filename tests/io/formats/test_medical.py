@@ -58,7 +58,7 @@ def test_the_phantom_lands_on_the_same_points_from_every_format(tmp_path, view):
 
 def test_a_mirrored_nifti_keeps_left_and_right(tmp_path):
     stored = nibabel.load(nifti(tmp_path / "a.nii", "oblique"))
-    nibabel.save(stored.slicer[::-1], tmp_path / "mirrored.nii")
+    nibabel.save(stored.as_reoriented([[0, -1], [1, 1], [2, 1]]), tmp_path / "mirrored.nii")
     assert_phantom(fovea.read(tmp_path / "mirrored.nii"))
 
 

@@ -18,7 +18,7 @@ from napari_fovea.core.image.axes import COLOUR_SAMPLES
 from napari_fovea.core.image.grid import Grid
 from napari_fovea.core.image.units import PIXEL
 from napari_fovea.io.guards import damaged
-from napari_fovea.io.headers.steps import Step, placed_grid, upright_grid
+from napari_fovea.io.headers.steps import AxisStep, placed_grid, upright_grid
 from napari_fovea.io.lazy import File, Plane, Raw, raw_array, stack_planes
 from napari_fovea.io.series import Series
 from napari_fovea.io.slabs import in_storage_order
@@ -91,7 +91,7 @@ def _grid(fields: dict[str, str], shape: tuple[int, ...], axes: str) -> Grid:
     directions = numbers(np.eye(count), "transformmatrix", "rotation", "orientation")
     # The format has no unit. ITK means millimetres, and writes 1 where it knows no size.
     unit = PIXEL if (sizes[:3] == 1).all() and not origin.any() else "mm"
-    grid = upright_grid(shape, axes, {"T": Step(sizes[-1])})
+    grid = upright_grid(shape, axes, {"T": AxisStep(sizes[-1])})
     return placed_grid(grid, (directions * sizes[:, None])[:3, :3], origin[:3], unit)
 
 

@@ -19,7 +19,7 @@ from napari_fovea.core.image.arrays import Window
 from napari_fovea.io.cautions import caution
 from napari_fovea.io.guards import damaged
 from napari_fovea.io.headers.channels import hex_colour, of_channels
-from napari_fovea.io.headers.steps import Step, measured_step, upright_grid
+from napari_fovea.io.headers.steps import AxisStep, measured_step, upright_grid
 from napari_fovea.io.lazy import File, Plane, stack_planes
 from napari_fovea.io.series import Series, sizes_text
 from napari_fovea.io.slabs import in_storage_order
@@ -94,11 +94,11 @@ class _Experiment:
             )
         return taken
 
-    def _steps(self, frames: NDArray[np.intp], shape: tuple[int, ...]) -> dict[str, Step]:
+    def _steps(self, frames: NDArray[np.intp], shape: tuple[int, ...]) -> dict[str, AxisStep]:
         nd2 = self.nd2
         times = [self.seconds[at] for at in frames[:, 0] if at < len(self.seconds)]
         period = getattr(self.parameters("TimeLoop"), "periodMs", 0) / 1000
-        steps = {"T": measured_step(self.file.path, "T", times, "s", Step(period, "s"))}
+        steps = {"T": measured_step(self.file.path, "T", times, "s", AxisStep(period, "s"))}
         sizes, stage = nd2.voxel_size(), np.zeros(3)
         is_calibrated = (sizes.x, sizes.y) != (1, 1)
         if not nd2.is_legacy and (channels := nd2.frame_metadata(int(frames[0, 0])).channels):
@@ -109,10 +109,12 @@ class _Experiment:
             camera = np.reshape(volume.cameraTransformationMatrix, (2, 2))
             stage[:2] = np.linalg.pinv(camera) @ (stage[:2] * (1, -1))
         if is_calibrated:
-            steps["Y"] = Step(sizes.y, "µm", stage[1] - sizes.y * shape[0] / 2)
-            steps["X"] = Step(sizes.x, "µm", stage[0] - sizes.x * shape[1] / 2)
+            steps["Y"] = AxisStep(sizes.y, "µm", stage[1] - sizes.y * shape[0] / 2)
+            steps["X"] = AxisStep(sizes.x, "µm", stage[0] - sizes.x * shape[1] / 2)
         if stack := self.parameters("ZStackLoop"):
-            steps["Z"] = Step(abs(stack.stepUm) * (1 if stack.bottomToTop else -1), "µm", stage[2])
+            steps["Z"] = AxisStep(
+                abs(stack.stepUm) * (1 if stack.bottomToTop else -1), "µm", stage[2]
+            )
         return steps
 
 

@@ -24,7 +24,7 @@ from napari_fovea.io.cautions import caution
 from napari_fovea.io.guards import damaged
 from napari_fovea.io.headers import embedded_metadata
 from napari_fovea.io.headers.channels import window_of
-from napari_fovea.io.headers.steps import Step, upright_grid
+from napari_fovea.io.headers.steps import AxisStep, upright_grid
 from napari_fovea.io.lazy import File, Plane, Raw, raw_planes, stack_planes
 from napari_fovea.io.series import Series, size_text
 from napari_fovea.io.slabs import in_storage_order, slabs
@@ -109,8 +109,10 @@ def _grid(header: nibabel.Nifti1Header, shape: tuple[int, ...]) -> Grid:
     # Most programs leave the unit out, and mean millimetres.
     if length == "unknown" and (is_placed or (sizes[1:3] != 1).any()):
         length = "mm"
-    steps = {axis: Step(abs(size), length) for axis, size in zip("XYZ", sizes[1:4], strict=True)}
-    grid = upright_grid(shape, "CTZYX", steps | {"T": Step(abs(sizes[4]), time)})
+    steps = {
+        axis: AxisStep(abs(size), length) for axis, size in zip("XYZ", sizes[1:4], strict=True)
+    }
+    grid = upright_grid(shape, "CTZYX", steps | {"T": AxisStep(abs(sizes[4]), time)})
     if not is_placed:
         return grid
     affine = grid.affine.copy()

@@ -18,7 +18,7 @@ from napari_fovea.core.image.axes import COLOUR_SAMPLES, UNNAMED, guess_axes
 from napari_fovea.core.image.grid import Grid
 from napari_fovea.core.image.metadata import Metadata
 from napari_fovea.core.image.units import PIXEL
-from napari_fovea.io.headers.steps import Step, placed_grid, upright_grid
+from napari_fovea.io.headers.steps import AxisStep, placed_grid, upright_grid
 from napari_fovea.io.lazy import File, Plane, raw_array, stack_planes
 from napari_fovea.io.series import Series
 from napari_fovea.io.slabs import in_storage_order
@@ -97,13 +97,13 @@ def _grid(header: Fields, shape: tuple[int, ...], axes: str) -> Grid:
     units = dict(zip(letters, header.get("units", [""] * count), strict=True))
     origins = np.nan_to_num(header.get("axis mins", np.zeros(count)))
     steps = {
-        axis: Step(sizes[axis], units[axis] or usual, origin)
+        axis: AxisStep(sizes[axis], units[axis] or usual, origin)
         for axis, origin in zip(letters, origins, strict=True)
     }
     directions = dict(zip(letters, _directions(header), strict=True))
     space_units = [*header.get("space units", ()), "", "", "", ""]
     if (timing := directions.get("T")) is not None:
-        steps["T"] = Step(float(np.linalg.norm(timing)), space_units[3])
+        steps["T"] = AxisStep(float(np.linalg.norm(timing)), space_units[3])
     grid = upright_grid(shape, axes, steps)
     vectors = np.array([each[:3] for axis in "XYZ" if (each := directions.get(axis)) is not None])
     if len(vectors) < 2:

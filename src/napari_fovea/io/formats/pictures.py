@@ -26,7 +26,7 @@ from napari_fovea.core.image import Image
 from napari_fovea.core.image.arrays import Window
 from napari_fovea.io.guards import damaged, require_bytes, require_within_limits
 from napari_fovea.io.headers.exif import ORIENTATION_TAG, upright
-from napari_fovea.io.headers.steps import Step, measured_step, upright_grid
+from napari_fovea.io.headers.steps import AxisStep, measured_step, upright_grid
 from napari_fovea.io.lazy import Decode, File, Plane, stack_planes
 from napari_fovea.io.series import Series, size_text
 from napari_fovea.io.slabs import in_storage_order
@@ -60,7 +60,7 @@ def _load(path: Path) -> Image:
         return _frames(path, PngImageFile)
     planes = [Plane(File.at(path), header.decode)]
     data = stack_planes(planes, (), header.shape, header.dtype)
-    grid = upright_grid(header.shape, "YXS"[: len(header.shape)], {"Y": Step(header.aspect)})
+    grid = upright_grid(header.shape, "YXS"[: len(header.shape)], {"Y": AxisStep(header.aspect)})
     return upright(Image.on(grid, data), header.orientation)
 
 
@@ -76,7 +76,7 @@ def _frames(path: Path, kind: type[ImageFile]) -> Image:
             plane[:] = np.asarray(frame.convert("RGBA"))[..., :3]
             is_grey = is_grey and bool((plane == plane[..., :1]).all())
             seconds.append(seconds[-1] + frame.info.get("duration", 0) / 1000)
-    steps = {"T": measured_step(path, "T", seconds[:-1], "s"), "Y": Step(aspect)}
+    steps = {"T": measured_step(path, "T", seconds[:-1], "s"), "Y": AxisStep(aspect)}
     data = pixels[..., :1].copy() if is_grey else pixels
     return in_storage_order(Image.on(upright_grid(data.shape, "TYXS", steps), data), "TYXS")
 

@@ -16,7 +16,7 @@ MOST_JITTER = 0.35
 
 
 @dataclass(frozen=True)
-class Step:
+class AxisStep:
     """The calibration of one axis."""
 
     size: float = 1.0
@@ -24,16 +24,16 @@ class Step:
     origin: float = 0.0
 
 
-def upright_grid(shape: tuple[int, ...], axes: str, steps: Mapping[str, Step]) -> Grid:
+def upright_grid(shape: tuple[int, ...], axes: str, steps: Mapping[str, AxisStep]) -> Grid:
     """The grid with these `steps`, whose units may have any spelling.
 
     An axis with no usable size is in pixels.
     """
     affine, units = np.eye(len(axes) + 1), []
     for place, axis in enumerate(axes):
-        step = steps.get(axis, Step())
+        step = steps.get(axis, AxisStep())
         if axis in "CS" or step.size == 0 or not np.isfinite([step.size, step.origin]).all():
-            step = Step()
+            step = AxisStep()
         affine[place, [place, -1]] = step.size, step.origin
         units.append(symbol(step.unit, units_along(axis)))
     return Grid(shape, axes, affine, tuple(units))
@@ -64,14 +64,14 @@ def placed_grid(grid: Grid, vectors: ArrayLike, origin: ArrayLike, unit: str) ->
 
 
 def measured_step(
-    path: Path, axis: str, places: ArrayLike, unit: str, stated: Step | None = None
-) -> Step:
+    path: Path, axis: str, places: ArrayLike, unit: str, stated: AxisStep | None = None
+) -> AxisStep:
     """The step along T or Z, from the recorded time or position of each plane.
 
     The `stated` step stands where the records agree with it or tell nothing. Uneven planes have
     no step, and the user is told.
     """
-    stated = stated if stated and stated.size else Step()
+    stated = stated if stated and stated.size else AxisStep()
     records = np.asarray(places, np.float64)
     gaps = np.diff(records)
     if not len(gaps) or not np.isfinite(gaps).all() or not gaps.any():
@@ -86,13 +86,13 @@ def measured_step(
             f"The {what} of '{path.name}' are unevenly {kind} ({np.abs(gaps).min():.3g} to "
             f"{np.abs(gaps).max():.3g} {unit} apart), so {axis} has no step and counts {what}."
         )
-        return Step()
+        return AxisStep()
     if stated.unit != PIXEL and abs(abs(stated.size / mean) - 1) < 0.02:
         mean = float(np.copysign(stated.size, mean))
-    return Step(mean, unit, float(records[0]) if axis == "Z" else 0.0)
+    return AxisStep(mean, unit, float(records[0]) if axis == "Z" else 0.0)
 
 
-def steps_of(grid: Grid) -> dict[str, Step]:
+def steps_of(grid: Grid) -> dict[str, AxisStep]:
     """What a format without orientation can keep of `grid`.
 
     A turned or mirrored image gets no origin, which would put its pixels in the wrong place.
@@ -102,7 +102,7 @@ def steps_of(grid: Grid) -> dict[str, Step]:
     )
     origins = grid.affine[:-1, -1] if is_upright else np.zeros(len(grid.axes))
     return {
-        axis: Step(size, symbol(unit, units_along(axis)), origin)
+        axis: AxisStep(size, symbol(unit, units_along(axis)), origin)
         for axis, size, unit, origin in zip(
             grid.axes, grid.spacing, grid.units, origins.tolist(), strict=True
         )

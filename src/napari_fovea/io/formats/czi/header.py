@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element
 
 from napari_fovea.core.image.metadata import Metadata
 from napari_fovea.io.headers.channels import of_channels, parse_colour
-from napari_fovea.io.headers.steps import Step, measured_step
+from napari_fovea.io.headers.steps import AxisStep, measured_step
 
 DIMENSIONS = "Metadata/Information/Image/Dimensions"
 
@@ -24,16 +24,16 @@ class CziHeader:
         """In micrometres, or 0 where there is none."""
         return 1e6 * self._number(f"Metadata/Scaling/Items/Distance[@Id='{axis}']/Value")
 
-    def depth_step(self, indices: range) -> Step:
+    def depth_step(self, indices: range) -> AxisStep:
         size, start = self.pixel_size("Z"), self._number(f"{DIMENSIONS}/Z/StartPosition")
         heights = [start + offset for offset in self._offsets("Z", indices)]
-        stated = Step(size, "µm", start + indices.start * size)
+        stated = AxisStep(size, "µm", start + indices.start * size)
         return measured_step(self.path, "Z", heights, "µm", stated)
 
-    def time_step(self, indices: range) -> Step:
+    def time_step(self, indices: range) -> AxisStep:
         times = _chosen(self.stamps, indices) or self._offsets("T", indices)
         interval = self._number(f"{DIMENSIONS}/T/Positions/Interval/Increment")
-        return measured_step(self.path, "T", times, "s", Step(interval, "s"))
+        return measured_step(self.path, "T", times, "s", AxisStep(interval, "s"))
 
     def scene_name(self, index: int) -> str:
         scene = self._scene(index)

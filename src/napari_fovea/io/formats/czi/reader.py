@@ -20,7 +20,7 @@ from napari_fovea.io.cautions import caution
 from napari_fovea.io.formats.czi.header import CziHeader
 from napari_fovea.io.formats.czi.subblocks import Subblock, SubblockPlane
 from napari_fovea.io.guards import require_bytes, require_within_limits
-from napari_fovea.io.headers.steps import Step, upright_grid
+from napari_fovea.io.headers.steps import AxisStep, upright_grid
 from napari_fovea.io.lazy import LARGEST_WHOLE_PLANE, File, loading_up_to
 from napari_fovea.io.mosaic import Piece, pasted
 from napari_fovea.io.series import Series, sizes_text
@@ -166,11 +166,11 @@ class _Scene:
         for axis in "YX":
             size, extent = header.pixel_size(axis), extents[axis]
             if not size:
-                steps[axis] = Step(origin=extent.start / scale)
+                steps[axis] = AxisStep(origin=extent.start / scale)
             elif axis in centre:
-                steps[axis] = Step(size * scale, "µm", centre[axis] - size * len(extent) / 2)
+                steps[axis] = AxisStep(size * scale, "µm", centre[axis] - size * len(extent) / 2)
             else:
-                steps[axis] = Step(size * scale, "µm", size * extent.start)
+                steps[axis] = AxisStep(size * scale, "µm", size * extent.start)
         return upright_grid(shape, "TCZYX", steps)
 
 

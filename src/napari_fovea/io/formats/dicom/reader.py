@@ -18,7 +18,7 @@ from napari_fovea.io.formats.dicom import sorting
 from napari_fovea.io.formats.dicom.frames import DicomFrame, frames_of
 from napari_fovea.io.formats.dicom.sorting import Frames
 from napari_fovea.io.formats.dicom.suv import suv_factor
-from napari_fovea.io.headers.steps import Step, measured_step, placed_grid, upright_grid
+from napari_fovea.io.headers.steps import AxisStep, measured_step, placed_grid, upright_grid
 from napari_fovea.io.lazy import Plane, stack_planes
 from napari_fovea.io.series import Series, size_text
 from napari_fovea.io.slabs import in_storage_order
@@ -124,7 +124,7 @@ def _grid(source: Path, times: list[tuple[Frames, ...]]) -> Grid:
     first, depth = volumes[0][0], len(volumes[0])
     (row_step, column_step), unit, _ = first.pixel_size
     shape = (len(times), len(times[0]), depth, *first.shape[:2])
-    steps = {"T": _time_step(source, [time[0][0] for time in times]), "Y": Step(row_step)}
+    steps = {"T": _time_step(source, [time[0][0] for time in times]), "Y": AxisStep(row_step)}
     grid = upright_grid(shape, "TCZYX", steps)
     slice_step = sorting.normal(first.orientation) * (first.slice_step or 1.0)
     origin = np.zeros(3)
@@ -149,10 +149,10 @@ def _grid(source: Path, times: list[tuple[Frames, ...]]) -> Grid:
     return replace(grid, units=(*grid.units[:2], depth_unit, unit, unit))
 
 
-def _time_step(source: Path, frames: Frames) -> Step:
+def _time_step(source: Path, frames: Frames) -> AxisStep:
     """By the first clock that runs."""
     for readings in zip(*(frame.times for frame in frames), strict=True):
         seconds = np.array(readings, np.float64)
         if len(seconds) > 1 and (np.diff(seconds) > 0).all():
             return measured_step(source, "T", seconds, "s")
-    return Step()
+    return AxisStep()

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from napari_fovea.core.image.metadata import Metadata
 from napari_fovea.core.image.units import PIXEL, conversion, symbol, units_along
 from napari_fovea.io.headers.channels import of_channels
-from napari_fovea.io.headers.steps import Step, measured_step
+from napari_fovea.io.headers.steps import AxisStep, measured_step
 
 # By DimID. W is a scan of wavelengths, which become channels, and M counts tiles.
 LETTERS = {"1": "X", "2": "Y", "3": "Z", "4": "T", "5": "W", "9": "W", "10": "M"}
@@ -26,7 +26,7 @@ COLOURS = {
 class Dimension(NamedTuple):
     length: int = 1
     stride: int = 0
-    step: Step = Step(0)
+    step: AxisStep = AxisStep(0)
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class LifHeader:
                 float(element.get(name) or 0) * conversion(unit, target)
                 for name in ("Origin", "Length")
             )
-            step = Step(0 if unit == PIXEL else extent / max(1, length - 1), target, origin)
+            step = AxisStep(0 if unit == PIXEL else extent / max(1, length - 1), target, origin)
             found[letter] = Dimension(length, int(element.get("BytesInc")), step)
         return dict.fromkeys("TZYXWM", Dimension()) | found
 
@@ -67,7 +67,8 @@ class LifHeader:
             return None
         places = 1e6 * np.array([[float(at.get(f"Pos{axis}", 0)) for axis in "YX"] for at in tiles])
         places = places[:, ::-1] if scan.get("SwapXY") == "1" else places
-        return np.where([scan.get(f"Flip{axis}") == "1" for axis in "YX"], -places, places)
+        signs = [-1 if scan.get(f"Flip{axis}") == "1" else 1 for axis in "YX"]
+        return np.asarray(places * signs, np.float64)
 
     def tiles_touch(self) -> bool:
         """Positions that were marked here and there are stored just as tiles are."""
@@ -81,7 +82,7 @@ class LifHeader:
         return all(0.05 < distance < 1.05 for distance in nearest)
 
     @cached_property
-    def time_step(self) -> Step:
+    def time_step(self) -> AxisStep:
         time, stamps = self.dimensions["T"], self.image.timestamps
         stated = replace(time.step, origin=0)
         is_slowest = time.stride == max(each.stride for each in self.dimensions.values())
@@ -90,13 +91,13 @@ class LifHeader:
         seconds = (stamps - stamps[0])[:: len(stamps) // time.length] / np.timedelta64(1, "s")
         return measured_step(self.path, "T", seconds, "s", stated)
 
-    def placement(self, tiles: range) -> tuple[dict[str, Step], list[list[int]]]:
+    def placement(self, tiles: range) -> tuple[dict[str, AxisStep], list[list[int]]]:
         """The steps of the image that `tiles` make, and the top left pixel of each."""
         steps = {"T": self.time_step, "Z": self.dimensions["Z"].step}
         sizes = np.abs([self.dimensions[axis].step.size for axis in "YX"])
         places = np.zeros((1, 2)) if self.places is None else self.places[list(tiles)]
         for axis, size, origin in zip("YX", sizes, places.min(axis=0), strict=True):
-            steps[axis] = Step(size, "µm", origin)
+            steps[axis] = AxisStep(size, "µm", origin)
         corners = (places - places.min(axis=0)) / np.where(sizes, sizes, 1)
         return steps, np.rint(corners).astype(int).tolist()
 

@@ -19,7 +19,7 @@ from napari_fovea.io.cautions import caution
 from napari_fovea.io.guards import changed, decoding, require_within_limits
 from napari_fovea.io.headers import embedded_metadata
 from napari_fovea.io.headers.channels import of_channels, parse_colour, window_of
-from napari_fovea.io.headers.steps import Step, upright_grid
+from napari_fovea.io.headers.steps import AxisStep, upright_grid
 from napari_fovea.io.lazy import chunked, loading_up_to, part_of
 from napari_fovea.io.series import Series
 
@@ -57,7 +57,7 @@ def _load(path: Path, group: zarr.Group) -> Image:
     axes, guessed = guess_axes(letters, data.shape)
     sizes, origins = _placement(path, multiscale, len(axes))
     steps = {
-        axis: Step(size, fields.get("unit", ""), origin)
+        axis: AxisStep(size, fields.get("unit", ""), origin)
         for axis, size, fields, origin in zip(axes, sizes, described, origins, strict=True)
     }
     grid = upright_grid(data.shape, axes, steps)

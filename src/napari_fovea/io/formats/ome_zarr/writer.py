@@ -15,7 +15,7 @@ from napari_fovea.core.image.units import PIXEL, units_along
 from napari_fovea.core.numerics.resize import halved_level
 from napari_fovea.io.formats.ome_zarr.reader import EVERY_CHUNK
 from napari_fovea.io.headers import embedded_metadata
-from napari_fovea.io.headers.steps import Step, steps_of, upright_grid
+from napari_fovea.io.headers.steps import AxisStep, steps_of, upright_grid
 from napari_fovea.io.lazy import LARGEST_WHOLE_PLANE
 from napari_fovea.io.slabs import TILE_SIDE, in_storage_order, slabs
 
@@ -107,8 +107,8 @@ def _multiscale(grid: Grid, levels: int) -> dict[str, Any]:
     return {"version": VERSION, "axes": axes, "datasets": datasets}
 
 
-def _coarser(step: Step, factor: int) -> Step:
-    return Step(step.size * factor, step.unit, step.origin + step.size * (factor - 1) / 2)
+def _coarser(step: AxisStep, factor: int) -> AxisStep:
+    return AxisStep(step.size * factor, step.unit, step.origin + step.size * (factor - 1) / 2)
 
 
 def _channels(image: Image, low: float, high: float) -> list[dict[str, Any]]:

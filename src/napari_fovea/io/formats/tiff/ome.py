@@ -9,7 +9,7 @@ from napari_fovea.core.image.units import LENGTHS, PIXEL, conversion, symbol
 from napari_fovea.io.formats.tiff.tags import Stated
 from napari_fovea.io.headers import embedded_metadata
 from napari_fovea.io.headers.channels import hex_colour
-from napari_fovea.io.headers.steps import Step, measured_step
+from napari_fovea.io.headers.steps import AxisStep, measured_step
 
 SIZE_FIELDS = {"T": "TimeIncrement", **{axis: f"PhysicalSize{axis}" for axis in "ZYX"}}
 RECORD_FIELDS = {"T": "DeltaT", **{axis: f"Position{axis}" for axis in "ZYX"}}
@@ -27,7 +27,7 @@ def stated(path: Path, image: Element) -> Stated:
     )
 
 
-def _step(path: Path, pixels: Element, axis: str) -> Step:
+def _step(path: Path, pixels: Element, axis: str) -> AxisStep:
     size_field, record_field = SIZE_FIELDS[axis], RECORD_FIELDS[axis]
     size = float(pixels.get(size_field, 0))
     unit = symbol(pixels.get(f"{size_field}Unit", "s" if axis == "T" else "µm"))
@@ -37,10 +37,10 @@ def _step(path: Path, pixels: Element, axis: str) -> Step:
     units = [plane.get(f"{record_field}Unit", "s" if axis == "T" else "") for plane in planes]
     if not planes or (axis != "T" and symbol(units[0], LENGTHS) == PIXEL):
         descends = axis == "Z" and len(records) > 1 and records[-1] < records[0]
-        return Step(-size if descends else size, unit)
+        return AxisStep(-size if descends else size, unit)
     unit = unit if size else symbol(units[0])
     records = [value * conversion(own, unit) for value, own in zip(records, units, strict=True)]
-    step = Step(size, unit)
+    step = AxisStep(size, unit)
     if axis != "T" and record_field in planes[0].attrib:
         step = replace(step, origin=records[0])
     if axis in "YX" or len(planes) != int(pixels.get(f"Size{axis}", 1)):

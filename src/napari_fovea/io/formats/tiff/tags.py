@@ -11,7 +11,7 @@ from tifffile.tifffile import svs_description_metadata
 from napari_fovea.core.image.units import LENGTHS, PIXEL, symbol
 from napari_fovea.io.headers.channels import colour_of_table, window_of
 from napari_fovea.io.headers.exif import ORIENTATION_TAG
-from napari_fovea.io.headers.steps import Step
+from napari_fovea.io.headers.steps import AxisStep
 
 MICRONS = {
     RESUNIT.INCH: 25_400,
@@ -27,7 +27,7 @@ USUAL_PRINT_DPI = (72, 96, 100, 120, 144, 150, 180, 200, 240, 300, 350, 400, 600
 class Stated:
     """What a TIFF's metadata says, whichever kind it is."""
 
-    steps: Mapping[str, Step] = field(default_factory=dict)
+    steps: Mapping[str, AxisStep] = field(default_factory=dict)
     channel_names: Sequence[str] = ()
     channel_colours: Sequence[str] = ()
     window: tuple[float, ...] = ()
@@ -40,18 +40,22 @@ def stated(tiff: TiffFile, page: TiffPage) -> Stated:
     if tiff.is_imagej:
         return _imagej(tiff.imagej_metadata, page)
     if page.is_svs and (size := svs_description_metadata(page.description).get("MPP")):
-        return Stated(dict.fromkeys("YX", Step(size, "µm")))
+        return Stated(dict.fromkeys("YX", AxisStep(size, "µm")))
     microns, densities = MICRONS.get(page.resolutionunit), _densities(page)
     steps = _shape_alone(densities)
     if microns and min(densities.values()) * 25_400 / microns > FINEST_PRINT_DPI + 1:
-        steps = {axis: Step(microns / density, "µm") for axis, density in densities.items()}
+        steps = {axis: AxisStep(microns / density, "µm") for axis, density in densities.items()}
     orientation = int(page.tags.valueof(ORIENTATION_TAG, 1))
     return Stated(steps, channel_colours=_tint(page), orientation=orientation)
 
 
-def _shape_alone(densities: Mapping[str, float]) -> dict[str, Step]:
+def _shape_alone(densities: Mapping[str, float]) -> dict[str, AxisStep]:
     """Pixels of unknown size can still be oblong."""
-    return {"Y": Step(round(densities["X"] / densities["Y"], 3))} if all(densities.values()) else {}
+    return (
+        {"Y": AxisStep(round(densities["X"] / densities["Y"], 3))}
+        if all(densities.values())
+        else {}
+    )
 
 
 def _tint(page: TiffPage) -> list[str]:
@@ -68,11 +72,11 @@ def _imagej(fields: Mapping[str, Any], page: TiffPage) -> Stated:
         sizes = {axis: 1 / density for axis, density in densities.items()}
         for axis, size in (sizes | {"Z": abs(float(fields.get("spacing", 0)))}).items():
             origin = -size * float(fields.get(f"{axis.lower()}origin", 0))
-            steps[axis] = Step(size, fields.get(f"{axis.lower()}unit", unit), origin)
+            steps[axis] = AxisStep(size, fields.get(f"{axis.lower()}unit", unit), origin)
     elif "spacing" in fields and not is_print:
-        steps["Z"] = Step(abs(float(fields["spacing"])), PIXEL)
+        steps["Z"] = AxisStep(abs(float(fields["spacing"])), PIXEL)
     if "finterval" in fields:
-        steps["T"] = Step(float(fields["finterval"]), fields.get("tunit", "s"))
+        steps["T"] = AxisStep(float(fields["finterval"]), fields.get("tunit", "s"))
     # There is a label a plane. They name channels where each channel's are all the same.
     labels, count = fields.get("Labels", ()), int(fields.get("channels", 1))
     labels = list(map(str, labels)) if isinstance(labels, list) else []

@@ -16,7 +16,7 @@ from napari_fovea.core.image.units import PIXEL, conversion
 from napari_fovea.io.formats.tiff.ome import SIZE_FIELDS
 from napari_fovea.io.headers import embedded_metadata
 from napari_fovea.io.headers.channels import WHITE
-from napari_fovea.io.headers.steps import Step, steps_of, upright_grid
+from napari_fovea.io.headers.steps import AxisStep, steps_of, upright_grid
 from napari_fovea.io.lazy import LARGEST_WHOLE_PLANE
 from napari_fovea.io.slabs import TILE_SIDE, in_storage_order, is_banded, slabs
 
@@ -67,7 +67,7 @@ def _resolution(grid: Grid) -> dict[str, Any]:
 
 def _metadata(image: Image, grid: Grid) -> dict[str, Any]:
     steps = {
-        axis: Step(step.size, step.unit) if axis == "T" else step
+        axis: AxisStep(step.size, step.unit) if axis == "T" else step
         for axis, step in steps_of(grid).items()
         if step.unit != PIXEL
     }
