@@ -23,6 +23,10 @@ from napari_fovea.denoising.network import GROUPS
 SCENE = data.camera()[96:192, 192:288] / 255
 
 
+def frame_of(values, missing):
+    return Frame(values, values, missing, np.zeros((1, 2, *(-(-n // 2) for n in missing.shape))))
+
+
 def denoised(movie, axes="TYX", **settings):
     return np.asarray(fovea.denoise(fovea.Image(movie, axes), **settings).image, float)
 
@@ -43,7 +47,7 @@ def test_running_means_match_plain_ones_by_any_path(seed, path):
     missing = rng.random((40, 3, 3)) < 0.3
 
     def read(at):
-        return Frame(values[at], values[at], missing[at])
+        return frame_of(values[at], missing[at])
 
     running = RunningMeans(40)
     for at in path:
@@ -59,19 +63,21 @@ def test_running_means_match_plain_ones_by_any_path(seed, path):
 
 
 def test_memory_does_not_grow_with_the_length():
-    blank = Frame(*[np.zeros((1, 8, 8), np.float32)] * 2, np.zeros((8, 8), bool))
+    def blank(_):
+        return frame_of(np.zeros((1, 8, 8), np.float32), np.zeros((8, 8), bool))
+
     running, sizes = RunningMeans(200), []
     for at in range(200):
-        running.move_to(at, lambda _: blank)
+        running.move_to(at, blank)
         sizes.append(running.nbytes)
     assert max(sizes) == sizes[REACH]
     series = Series("T", 200)
-    series.around("tile", 50, lambda _: blank)
+    series.around("tile", 50, blank)
     assert len(pickle.dumps(series)) < 200
 
 
 def test_frames_in_the_order_that_dask_takes_them_are_seldom_read_twice():
-    blank = Frame(*[np.zeros((1, 2, 2), np.float32)] * 2, np.zeros((2, 2), bool))
+    blank = frame_of(np.zeros((1, 2, 2), np.float32), np.zeros((2, 2), bool))
     series, reads = Series("T", 1200), []
     for at in sorted(range(1200), key=str, reverse=True):
         series.around("tile", at, lambda place: reads.append(place) or blank)
@@ -157,7 +163,7 @@ def test_chunks_and_the_order_of_frames_change_nothing(rng):
 def test_tiles_leave_no_seam(rng, monkeypatch):
     movie = rng.poisson(data.camera()[200:248] / 30, (4, 48, 512))
     whole = denoised(movie)
-    monkeypatch.setattr(operation, "STACK_TILING", replace(operation.STACK_TILING, side=(99, 171)))
+    monkeypatch.setattr(operation, "TILING", replace(operation.TILING, side=(99, 171)))
     np.testing.assert_allclose(denoised(movie), whole, atol=0.005)
 
 
@@ -173,7 +179,7 @@ def test_gaps_and_cosmic_rays_stay_in_their_frames(rng):
     result = denoised(movie)
     np.testing.assert_array_equal(np.isnan(result), ~np.isfinite(movie))
     assert result[4, 70, 70] == pytest.approx(900, abs=1)
-    assert np.abs(result[3] - plain[3]).max() < 0.2
+    assert np.abs(result[3] - plain[3])[64:77, 64:77].max() < 0.1
     assert rms(result[3, :, :30] - SCENE[:, :30]) < 1.35 * rms(plain[3, :, :30] - SCENE[:, :30])
 
 
@@ -210,6 +216,14 @@ def test_misleading_neighbours_cost_nothing(rng, kind):
     movie += rng.normal(0, 0.1, (96, 96) if kind == "fixed pattern" else movie.shape)
     alone = denoised(movie, neighbours="none")
     assert rms(denoised(movie) - clean) < 1.02 * rms(alone - clean)
+
+
+def test_frames_with_nothing_in_common_are_denoised_alone_unless_asked(rng):
+    movie = [np.rot90(SCENE, turn) for turn in range(4)] + rng.normal(0, 0.05, (4, 96, 96))
+    result = fovea.denoise(movie)
+    assert result.neighbours == "none"
+    assert "show other things" in result.report().summary
+    assert fovea.denoise(movie, neighbours="depth").neighbours == "depth"
 
 
 @pytest.mark.parametrize(("radius", "photons"), [(4, 1), (7, 0.6), (3, 3)])

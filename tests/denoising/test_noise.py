@@ -127,3 +127,24 @@ def test_photon_noise_in_bright_moving_spots_still_grows(rng):
     seeds = (rng.random((4, 192, 192)) < 0.02) * (np.hypot(*np.indices((192, 192)) - 96) < 45)
     glow = 20 + ndi.gaussian_filter(seeds * 8000.0, (0, 2, 2))
     assert between_frames(rng.poisson(glow)).gain == pytest.approx(1, rel=0.3)
+
+
+@pytest.mark.parametrize("shape", [(32, 40), (128, 128)])
+def test_noise_is_found_on_a_regular_pattern(rng, shape):
+    rows, columns = np.indices(shape)
+    counts = rng.poisson(60 + 50 * np.sin(rows / 2.5) * np.cos(columns / 3))
+    assert measure(counts).sigma == pytest.approx(60**0.5, rel=0.25)
+
+
+@pytest.mark.parametrize(("size", "step"), [(1.5, 1), (1.5, 0), (0.9, 1), (0.9, 0), (2.5, 1)])
+def test_clean_mottle_is_not_noise_whether_or_not_it_drifts(rng, size, step):
+    mottle = ndi.gaussian_filter(rng.normal(size=(120, 112)), size)
+    movie = np.array([mottle[step * at :][:112] for at in range(5)]) / mottle.std()
+    assert between_frames(movie).sigma < 0.1
+    assert size < 1.2 or measure(movie[0]).sigma < 0.1
+
+
+def test_differences_show_a_correlation_too_faint_to_tell_from_texture(rng):
+    white = rng.normal(size=(6, 160, 161))
+    noise = 20 * (white[..., 1:] + 0.15 * white[..., :-1])
+    assert between_frames(GRASS + noise).correlation == pytest.approx((0, 0.15, 0, 0), abs=0.05)

@@ -22,13 +22,14 @@ LARGEST_SIGMA = 1.0
 class ChannelNoise:
     """`mixing` has a row for each plane, and `planes` has its noise after `scale`.
 
-    `contrast` is the power of the first plane's strongest detail over that of its noise.
+    `contrast` and `is_unrelated` are those that were `Measured` in the first plane.
     """
 
     scale: Scale
     mixing: Float32Array
     planes: tuple[NoiseModel, ...]
     contrast: float = np.inf
+    is_unrelated: bool = False
 
     def split(self, samples: Float32Array) -> Float32Array:
         """(samples, ...) values as (planes, ...)."""
@@ -71,10 +72,12 @@ def estimate(channel: Image, sigma: float | None = None, along: str = "") -> Cha
     may_be_magnitude = len(patches) == 1 and channel.modality in ("", "MR") and scale.low >= 0
     zero = -scale.low / scale.span if may_be_magnitude else None
     measured = [measure_noise(np.einsum("s,s...->...", row, patches), zero) for row in mixing]
-    planes, contrast = [each.model for each in measured], measured[0].contrast
+    planes = [each.model for each in measured]
     if sigma is not None:
         # Samples that are copies of one plane add up their noise in it.
         copies = 1 / float(np.abs(mixing).max()) if len(mixing) == 1 else 1
         told = min(sigma * copies / scale.span, LARGEST_SIGMA)
         planes = [NoiseModel.uniform(told, plane.correlation) for plane in planes]
-    return ChannelNoise(scale, mixing, tuple(planes), contrast)
+    return ChannelNoise(
+        scale, mixing, tuple(planes), measured[0].contrast, measured[0].is_unrelated
+    )

@@ -18,6 +18,7 @@ from napari_fovea.core.image.pixels import OutputType, output_dtype
 from napari_fovea.core.parameters import Display, operation
 from napari_fovea.core.report import Report, channel_name
 from napari_fovea.denoising.channel import estimate_all
+from napari_fovea.denoising.measurement import WEAK_CONTRAST
 from napari_fovea.denoising.neighbours import Series
 from napari_fovea.denoising.network import STRIDE, load_denoiser, takes_neighbours
 from napari_fovea.denoising.noise import NoiseModel
@@ -27,10 +28,9 @@ from napari_fovea.denoising.slices import as_slices, slice_axes
 Neighbours = Literal["auto", "time", "depth", "none"]
 
 TILING = driver.Tiling("YX", side=(896, 896), halo=(96, 96), align=STRIDE, working_bytes=500)
-STACK_TILING = replace(TILING, working_bytes=1500)
+STACK_WORKING_BYTES = 1500
+ALONE = "each frame was denoised alone."
 AXES: dict[Neighbours, str] = {"time": "T", "depth": "Z"}
-# Pure noise has a contrast of about 2.
-WEAK_CONTRAST = 4.0
 
 
 @dataclass(frozen=True)
@@ -125,57 +125,65 @@ def denoise(
     Denoised
         The image, its edges, and the noise that was found.
     """
-    source = as_image(image, stack=AXES.get(neighbours, "Z"), smallest=1)
-    is_open = source.details.guessed_axes == "Z" and "T" not in source.axes
-    if neighbours == "time" and is_open:
-        source = Calibration(axes=source.axes.replace("Z", "T")).apply(source)
+    source = _named(image, neighbours)
     slices, own = as_image(as_slices(source)), slice_axes(source.grid)
-    used = _chosen(neighbours, slices)
-    network = load_denoiser(model, stack=used != "none")
-    notes = [f"Used each frame's neighbours in {used}."] if used != "none" else []
-    if used != "none" and not takes_neighbours(network):
-        if neighbours != "auto":
-            raise InputError(
-                "This model takes no neighbours: set neighbours to none, or train it again."
-            )
-        used, notes = "none", ["This model takes no neighbours: each frame was denoised alone."]
-    along = {"time": "T", "depth": own[0]}.get(used, "")
-    tiling = replace(
-        STACK_TILING if takes_neighbours(network) else TILING, space=own[1:], along=along
-    )
+    used, note = _chosen(neighbours, slices, model)
     outputs = [
         driver.Output(output_dtype(output_type, source.dtype), source.grid.is_colour, source)
     ]
     if edges:
         outputs.append(driver.Output(np.dtype(np.float32), like=source, quantity="map"))
-    require_room(source.grid, tiling, outputs, [source])
+    require_room(source.grid, _tiling(used, own), outputs, [source])
     with stage(0, 0.05):
         channels = estimate_all(slices, sigma, AXES.get(used, ""))
-    series = Series(along, source.grid.size(along)) if along else None
+    if neighbours == "auto" and all(channel.is_unrelated for channel in channels):
+        used, note = "none", f"Neighbours in {used} show other things: {ALONE}"
+    network, tiling = load_denoiser(model, stack=used != "none"), _tiling(used, own)
+    series = Series(tiling.along, source.grid.size(tiling.along)) if tiling.along else None
     removal = Removal(source, network, series, strength, remove_hot_pixels, remove_floor, edges)
     with stage(0.05, 1):
         plan = driver.Plan(source.grid, channels, removal.apply, tiling, outputs)
         clean, *maps = deliver(plan, [source])
     noise = tuple(channel.in_image_units() for channel in channels)
     if remove_floor and any(each.rician_zero is not None for each in noise):
-        notes.append("Removed the floor that Rician noise adds to dark pixels.")
+        note = f"{note} Removed the floor that Rician noise adds to dark pixels.".strip()
     too_weak = tuple(channel.contrast < WEAK_CONTRAST for channel in channels)
-    return Denoised(
-        clean, maps[0] if edges else None, noise, network.device, used, too_weak, " ".join(notes)
-    )
+    return Denoised(clean, maps[0] if edges else None, noise, network.device, used, too_weak, note)
 
 
-def _chosen(asked: Neighbours, image: Image) -> Neighbours:
-    """The neighbours that are used. A single image has none, whichever were asked for."""
+def _named(image: ImageLike, asked: Neighbours) -> Image:
+    """Whoever asks for neighbours in time takes an axis that nobody has named for time."""
+    source = as_image(image, stack=AXES.get(asked, "Z"), smallest=1)
+    if asked == "time" and source.details.guessed_axes == "Z" and "T" not in source.axes:
+        return Calibration(axes=source.axes.replace("Z", "T")).apply(source)
+    return source
+
+
+def _chosen(asked: Neighbours, image: Image, model: Path | None) -> tuple[Neighbours, str]:
+    """The neighbours to use, and that in words. A single image has none, whichever were asked."""
+    is_able = not model or takes_neighbours(load_denoiser(model))
     present = [name for name, axis in AXES.items() if image.grid.size(axis) > 1]
     if asked == "none" or not present:
-        return "none"
+        return "none", ALONE.capitalize() if present else ""
+    if asked == "auto" and not is_able:
+        return "none", f"This model takes no neighbours: {ALONE}"
+    if not is_able:
+        raise InputError("This model takes no neighbours: set them to none, or train it again.")
     if asked != "auto" and asked not in present:
         raise InputError(
             f"'{image.name}' has axes {image.axes}, with no neighbours in {asked}: "
             f"correct its axes, or set neighbours to {present[0]} or none."
         )
-    return present[0] if asked == "auto" else asked
+    used = present[0] if asked == "auto" else asked
+    return used, f"Used each frame's neighbours in {used}."
+
+
+def _tiling(used: Neighbours, slices: str) -> driver.Tiling:
+    """`slices` are the letters of the axis across the slices, and of their rows and columns."""
+    if used == "none":
+        return replace(TILING, space=slices[1:])
+    along = "T" if used == "time" else slices[0]
+    return replace(TILING, space=slices[1:], along=along, working_bytes=STACK_WORKING_BYTES)
 
 
 def removed_by(result: Denoised, noisy: Image) -> Image:

@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 
 from napari_fovea.core.image.arrays import Float32Array
 from napari_fovea.denoising import rician, spectrum
+from napari_fovea.denoising.nnls import Float64Array
 from napari_fovea.denoising.noise import VARIANCE_FLOOR, NoiseModel
 from napari_fovea.denoising.patches import informative
-from napari_fovea.denoising.spectrum import Float64Array, NoiseSpectrum
+from napari_fovea.denoising.spectrum import NoiseSpectrum
 
 FEWEST_PATCHES = 8
 BRIGHTNESS_BINS = 10
@@ -22,13 +23,22 @@ TEXTURE_SHARE = 0.6
 AGREEMENT = 1.2
 # The share of patches that stands for an image's strongest detail.
 BUSIEST = 0.01
+# Pure noise has a contrast of about 2.
+WEAK_CONTRAST, CLEAR_CONTRAST = 4.0, 12.0
+# Above these, noise may be taken for mottle: if a neighbour shares it, and in a single image.
+MOTTLE_CORRELATIONS = 0.4, 0.75
+UNRELATED = 0.06
 
 
 class Measured(NamedTuple):
-    """`contrast` is the power of the strongest detail, in units of the noise's at its scale."""
+    """`contrast` is the power of the strongest detail, in units of the noise's at its scale.
+
+    `is_unrelated` says that this detail is clear, and that the neighbours show none of it.
+    """
 
     model: NoiseModel
-    contrast: float
+    contrast: float = np.inf
+    is_unrelated: bool = False
 
 
 class _Patches(NamedTuple):
@@ -62,18 +72,49 @@ def measure_noise(patches: Float32Array, zero: float | None = None) -> Measured:
     """
     patches = patches[:, informative(patches[0])]
     if patches.shape[1] < FEWEST_PATCHES:
-        return Measured(NoiseModel.uniform(0.0), np.inf)
+        return Measured(NoiseModel.uniform(0.0))
     frames = _Patches.of(patches[0])
     found = None if zero is None else _in_magnitudes(patches[0] - zero, frames.power, zero)
     if not found:
         found = _within(frames)
+        if _may_be_mottle(found, patches, frames):
+            found = _within(frames, faintest=1)
         if len(patches) > 1:
             found = _with_neighbours(patches, frames, found)
-    model, kind = found
-    if not kind or not model.sigma:
-        return Measured(NoiseModel.uniform(0.0), np.inf)
-    coarse = frames.relative_to(model)[:, spectrum.COARSE].mean(1)
-    return Measured(model, float(np.quantile(coarse, 1 - BUSIEST) / kind.coarse_share))
+    contrast = _contrast(found, frames)
+    is_unrelated = len(patches) > 1 and contrast > CLEAR_CONTRAST and _likeness(patches) < UNRELATED
+    model = found.model if found.model.sigma else NoiseModel.uniform(0.0)
+    return Measured(model, contrast, is_unrelated)
+
+
+def _likeness(patches: Float32Array) -> float:
+    """How much of the busier patches' coarse detail the most alike of their neighbours shows."""
+    own, *others = (spectrum.coefficients(each)[:, spectrum.COARSE] for each in patches)
+    power = np.square(own).sum(1)
+    busy = power >= np.quantile(power, 0.8)
+    return max(float(np.sum(own[busy] * other[busy]) / power[busy].sum()) for other in others)
+
+
+def _contrast(found: _Found, frames: _Patches) -> float:
+    if not found.kind or not found.model.sigma:
+        return np.inf
+    coarse = frames.relative_to(found.model)[:, spectrum.COARSE].mean(1)
+    return float(np.quantile(coarse, 1 - BUSIEST) / found.kind.coarse_share)
+
+
+def _may_be_mottle(found: _Found, patches: Float32Array, frames: _Patches) -> bool:
+    """Whether correlated noise would be all there is, though it could as well be the scene.
+
+    That is so if it is smoother than a detector's noise, or if the next frame shows much of it too.
+    """
+    correlation = max(found.model.correlation)
+    if correlation < MOTTLE_CORRELATIONS[0] or _contrast(found, frames) > CLEAR_CONTRAST:
+        return False
+    if len(patches) > 1:
+        return bool(
+            spectrum.patch_power(patches[0] - patches[1]).mean() < 1.5 * frames.power.mean()
+        )
+    return correlation > MOTTLE_CORRELATIONS[1]
 
 
 def _in_magnitudes(magnitudes: Float32Array, power: Float64Array, zero: float) -> _Found | None:
@@ -96,13 +137,13 @@ def _with_neighbours(patches: Float32Array, frames: _Patches, alone: _Found) -> 
     own, *others = patches[:, usable]
     means = np.mean([own, others[0]], (0, 2, 3), dtype=np.float64)
     near, *far = (_Patches(means, spectrum.patch_power(own - other) / 2) for other in others)
-    model, kind = found = _within(near)
-    if not model.sigma or len(relative := frames.relative_to(model)) < FEWEST_PATCHES:
+    model, kind = found = _within(near, spectrum.FAINTEST_BETWEEN_FRAMES)
+    if not kind or not model.sigma or len(relative := frames.relative_to(model)) < FEWEST_PATCHES:
         return alone
     changes = near.relative_to(model)
     if model.sigma < alone.model.sigma:
         # Neighbours may share noise, such as a fixed pattern. It has the spectrum of noise.
-        is_shared = spectrum.find_noise(relative, kind).variance > AGREEMENT
+        is_shared = spectrum.find_noise(relative, kind.shape).variance > AGREEMENT
         # Where the bright parts move, their differences hide how noise grows, and disprove nothing.
         bright = near.where(_bins(near.means)[-1]).relative_to(model)
         is_hidden = len(bright) >= FEWEST_PATCHES and (
@@ -117,7 +158,7 @@ def _with_neighbours(patches: Float32Array, frames: _Patches, alone: _Found) -> 
     return found if is_steady and spectrum.is_even(changes) else alone
 
 
-def _within(patches: _Patches) -> _Found:
+def _within(patches: _Patches, faintest: float = spectrum.FAINTEST_CORRELATION) -> _Found:
     """Fine detail in flat patches shows how the variance grows with the signal.
 
     With that divided out, the flat patches' spectrum gives the noise's strength and correlation.
@@ -125,7 +166,7 @@ def _within(patches: _Patches) -> _Found:
     model = _line(patches, *_fit_growth(*_variance_by_brightness(*patches)))
     if not model.sigma:
         return _Found(model)
-    kind = spectrum.find_noise(patches.relative_to(model))
+    kind = spectrum.find_noise(patches.relative_to(model), faintest=faintest)
     model = replace(model, correlation=kind.correlation).times(kind.variance**0.5)
     return _Found(_without_texture(model, kind, patches) if model.gain else model, kind)
 
@@ -144,10 +185,11 @@ def _without_texture(model: NoiseModel, kind: NoiseSpectrum, patches: _Patches) 
         return model
     share = spectrum.finest_power(in_loud) * spectrum.even_share(in_loud)
     share /= spectrum.finest_power(in_quiet)
-    if share > TEXTURE_SHARE:
+    strength = spectrum.find_noise(in_quiet, kind.shape).variance
+    # Dark parts that are not plain noise themselves are no standard.
+    if share > TEXTURE_SHARE * spectrum.even_share(in_quiet) or strength < TEXTURE_SHARE:
         return model
     quiet, loud = (float(np.median(part.means)) for part in parts)
-    strength = spectrum.find_noise(in_quiet, kind).variance
     low = strength * float(np.median(variance[~is_loud]))
     high = max(low, strength * share * float(np.median(variance[is_loud])))
     gain = (high - low) / (loud - quiet)

@@ -13,7 +13,6 @@ SHIPPED_MODEL = Path(__file__).with_name("denoiser.onnx")
 SHIPPED_STACK_MODEL = Path(__file__).with_name("stack.onnx")
 FORMAT_KEY = "fovea_denoiser_format"
 SINGLE_FORMAT, STACK_FORMAT = 1, 2
-FORMAT_VERSION = SINGLE_FORMAT
 # The coarsest level's stride: the sides of what the network sees are multiples of it.
 STRIDE = 8
 # Each neighbour plane is the mean of the frames from the first offset to the second, inclusive.

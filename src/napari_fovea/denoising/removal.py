@@ -14,7 +14,7 @@ from napari_fovea.core.image.arrays import Float32Array, Mask
 from napari_fovea.core.image.pixels import fill_missing, read
 from napari_fovea.denoising import residual
 from napari_fovea.denoising.channel import ChannelNoise
-from napari_fovea.denoising.neighbours import Frame, GroupMeans, Series
+from napari_fovea.denoising.neighbours import Frame, GroupMeans, Series, glow_of
 from napari_fovea.denoising.network import predict
 from napari_fovea.denoising.noise import NoiseModel
 
@@ -57,12 +57,15 @@ class Removal:
             values, missing = fill_missing(
                 read(self.source, index, "".join(block.window), channel.scale)
             )
-            # Hot pixels would blind the network to the contrast around them, so it never sees them.
-            pairs = zip(channel.split(values), channel.planes, strict=True)
-            hot = np.array(
-                [residual.hot_pixels(plane, model.level(plane)) for plane, model in pairs]
-            )
-            return Frame(values, values - channel.join(hot) if hot.any() else values, missing)
+            hot, glows = [], []
+            for plane, model in zip(channel.split(values), channel.planes, strict=True):
+                level = model.level(plane)
+                # Hot pixels would blind the network to the contrast around them.
+                hot.append(residual.hot_pixels(plane, level))
+                if self.series:
+                    glows.append(glow_of(plane - hot[-1], level, model))
+            cooled = values - channel.join(np.array(hot)) if any(map(np.any, hot)) else values
+            return Frame(values, cooled, missing, np.array(glows))
 
         if not self.series:
             return frame(), None

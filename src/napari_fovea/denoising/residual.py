@@ -1,7 +1,6 @@
 """What keeps the network's answer safe to measure from."""
 
 import numpy as np
-from scipy import ndimage as ndi
 
 from napari_fovea.core.execution.parallel import kernel, over_rows
 from napari_fovea.core.image.arrays import Float32Array, Mask
@@ -39,6 +38,8 @@ def constant_regions(plane: Float32Array) -> Mask:
     differing = binned((plane[:rows, :columns] != corners).astype(np.float32), BLOCK)
     if differing.all():  # Every such square covers a block, and this test is much quicker.
         return np.zeros(plane.shape, bool)
+    from scipy import ndimage as ndi  # Slow to import.
+
     centres = ndi.minimum_filter(plane, CONSTANT_SIDE) == ndi.maximum_filter(plane, CONSTANT_SIDE)
     return np.asarray(ndi.maximum_filter(centres, CONSTANT_SIDE))
 

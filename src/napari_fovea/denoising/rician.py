@@ -6,11 +6,10 @@ All values here are in units of the noise's σ, but for those of `find_air`.
 from functools import cache
 
 import numpy as np
-from scipy.special import i0e, i1e
 
 from napari_fovea.core.image.arrays import Float32Array, Mask
 from napari_fovea.denoising import spectrum
-from napari_fovea.denoising.spectrum import Float64Array
+from napari_fovea.denoising.nnls import Float64Array
 
 # Where there is no signal the distribution is Rayleigh's: its mean over its deviation, and skew.
 AIR_RATIO, AIR_SKEW = 1.913, 0.631
@@ -58,6 +57,8 @@ def find_air(patches: Float32Array, power: Float64Array) -> Mask | None:
 @cache
 def _table() -> tuple[Float64Array, Float64Array]:
     """Signals, and the mean magnitude of each."""
+    from scipy.special import i0e, i1e  # Slow to import, and few images need it.
+
     signals = np.array([0, *np.geomspace(FAINTEST_SIGNAL, 1000, 60)])
     quarter = signals**2 / 4
     means = np.sqrt(np.pi / 2) * ((1 + 2 * quarter) * i0e(quarter) + 2 * quarter * i1e(quarter))

@@ -9,15 +9,15 @@ from itertools import product
 from typing import NamedTuple
 
 import numpy as np
+from numpy import fft
 from numpy.typing import NDArray
-from scipy import fft, optimize
-from scipy import ndimage as ndi
 
 from napari_fovea.core.image.arrays import Float32Array
-
-Float64Array = NDArray[np.float64]
+from napari_fovea.denoising.nnls import Float64Array, nnls
 
 PATCH_SIDE = 12
+_WAVES = np.cos(np.outer(np.arange(PATCH_SIDE), np.arange(PATCH_SIDE) + 0.5) * np.pi / PATCH_SIDE)
+COSINES = _WAVES / np.linalg.norm(_WAVES, axis=1, keepdims=True)
 # Each coefficient's place in the cosine transform. The first, the patch's mean, is left out.
 DOWN, ACROSS = np.indices((PATCH_SIDE, PATCH_SIDE)).reshape(2, -1)[:, 1:]
 RADIUS = np.hypot(DOWN, ACROSS) / PATCH_SIDE
@@ -31,8 +31,8 @@ BLUR_WIDTHS = (0.0, 0.4, 0.5, 0.6, 0.72, 0.87, 1.05, 1.3)
 SCENE_EXPONENTS = (0.7, 1.2, 1.9)
 SCENE_BLURS = (0.0, 0.6, 1.2)
 CORRELATION_LAGS = (1, 0, 2, 0), (0, 1, 0, 2)
-# Texture alone can feign less than this.
-FAINTEST_CORRELATION = 0.17
+# Texture alone can feign less than the first, and what is left of it in a difference the second.
+FAINTEST_CORRELATION, FAINTEST_BETWEEN_FRAMES = 0.17, 0.08
 # The fit gives some of correlated noise's low frequencies to the scene, and leaving noise in costs
 # far more than taking a little too much.
 CORRELATED_MARGIN = 0.3
@@ -53,26 +53,34 @@ class NoiseSpectrum(NamedTuple):
     coarse_share: float
 
 
+def coefficients(patches: Float32Array) -> Float64Array:
+    """Each patch's cosine coefficients, as (count, frequencies)."""
+    transformed: Float64Array = COSINES @ patches.astype(np.float64) @ COSINES.T
+    return transformed.reshape(len(patches), -1)[:, 1:]
+
+
 def patch_power(patches: Float32Array) -> Float64Array:
-    """Each patch's squared cosine coefficients, as (count, frequencies)."""
-    coefficients = fft.dctn(patches.astype(np.float64), axes=(1, 2), norm="ortho")
-    power: Float64Array = coefficients.reshape(len(patches), -1)[:, 1:] ** 2
-    return power
+    return coefficients(patches) ** 2
 
 
-def find_noise(power: Float64Array, like: NoiseSpectrum | None = None) -> NoiseSpectrum:
-    """The noise in patches of this `power`: of any kind, or else white or `like` another."""
+def find_noise(
+    power: Float64Array, shape: int | None = None, faintest: float = FAINTEST_CORRELATION
+) -> NoiseSpectrum:
+    """The noise in patches of this `power`: of any kind, or else white or of this `shape`.
+
+    A correlation below `faintest` is put down to the scene.
+    """
     flat = flat_power(power)
     white = _fit(flat, 0)
     rise = max(flat[at > RADIUS].mean() / flat[RADIUS // at == 1].mean() for at in LOWEST_OCTAVES)
     if rise > TEXTURE_RISE and _unevenness(power, flat, FINE & ~FINEST) > TEXTURE_UNEVENNESS:
         # Even the flattest patches are texture.
         return white._replace(variance=white.variance * even_share(power))
-    if like:
-        fit = _fit(flat, like.shape)
+    if shape is not None:
+        fit = _fit(flat, shape)
     else:
-        best = min(_fit(flat, shape) for shape in range(1, len(_noise_shapes())))
-        is_clear = best.misfit < 0.8 * white.misfit and max(best.correlation) > FAINTEST_CORRELATION
+        best = min(_fit(flat, other) for other in range(1, len(_noise_shapes())))
+        is_clear = best.misfit < 0.8 * white.misfit and max(best.correlation) > faintest
         fit = best if is_clear else white
     return fit._replace(variance=fit.variance * (1 + CORRELATED_MARGIN * max(fit.correlation)))
 
@@ -136,8 +144,9 @@ def _fit(flat: Float64Array, shape: int) -> NoiseSpectrum:
     floor = 0.1 * flat[FINE].mean()
     size = flat + floor
     for _ in range(2):  # The measured power favours its own low values, so go again by the fit.
-        weights, misfit = optimize.nnls(basis / size[:, None], flat / size)
-        size = basis @ weights + floor
+        weights, misfit = nnls(basis / size[:, None], flat / size)
+        # A regular pattern's few peaks fit no scene, and must not outweigh all the rest.
+        size = np.maximum(basis @ weights, flat / 2) + floor
     variance = float(weights[:2].sum())
     shaped = weights[1] / (variance or 1)
     correlation = tuple(((shaped * shape_correlation).round(4) + 0.0).tolist())
@@ -147,10 +156,17 @@ def _fit(flat: Float64Array, shape: int) -> NoiseSpectrum:
 
 def _expected_power(covariance: Float64Array) -> Float64Array:
     """The mean `patch_power` of a field whose `covariance` is given by distance down and across."""
-    cosines = fft.dct(np.eye(PATCH_SIDE), axis=0, norm="ortho")
-    by_distance = np.array([np.correlate(row, row, "full")[PATCH_SIDE - 1 :] for row in cosines])
+    by_distance = np.array([np.correlate(row, row, "full")[PATCH_SIDE - 1 :] for row in COSINES])
     by_distance[:, 1:] *= 2
     return np.asarray(by_distance @ covariance @ by_distance.T).ravel()[1:]
+
+
+@cache
+def _blurring(side: int, width: float) -> Float64Array:
+    """The matrix of a Gaussian blur around a ring of `side` values."""
+    apart = np.abs(np.subtract.outer(range(side), range(side)))
+    taps = np.exp(-0.5 * (np.minimum(apart, side - apart) / max(width, 1e-3)) ** 2)
+    return np.asarray(taps / taps[0].sum())
 
 
 @cache
@@ -160,12 +176,12 @@ def _scene_spectra() -> Float64Array:
     down, across = np.abs(np.mgrid[-reach : reach + 1, -reach : reach + 1]).astype(np.float64)
     distances = [np.hypot(down * stretch, across / stretch) for stretch in (0.7, 1, 1.4)]
     variograms = [distance**exponent for distance in distances for exponent in SCENE_EXPONENTS]
-    near = slice(reach, reach + PATCH_SIDE)
+    blurs = [_blurring(2 * reach + 1, width)[reach : reach + PATCH_SIDE] for width in SCENE_BLURS]
     return np.column_stack(
         [
-            _expected_power(-ndi.gaussian_filter(variogram, blur)[near, near])
+            _expected_power(-blur @ variogram @ blur.T)
             for variogram in (*variograms, down, across, down**2, across**2)
-            for blur in SCENE_BLURS
+            for blur in blurs
         ]
     )
 
@@ -174,11 +190,10 @@ def _scene_spectra() -> Float64Array:
 def _noise_shapes() -> list[tuple[Float64Array, Float64Array]]:
     """The power and the correlations of each kind of unit noise, white first."""
     side = 4 * PATCH_SIDE
-    impulse = np.zeros((side, side))
-    impulse[0, 0] = 1
 
     def blurred(widths: tuple[float, ...]) -> Float64Array:
-        return np.asarray(abs(fft.rfft2(ndi.gaussian_filter(impulse, widths, mode="wrap"))) ** 2)
+        down, across = (_blurring(side, width)[0] for width in widths)
+        return np.outer(fft.fft(down).real, fft.rfft(across).real) ** 2
 
     spectra = [blurred(widths) for widths in product(BLUR_WIDTHS, repeat=2)]
     # Filtered back-projection, in CT, also hollows out the low frequencies.
