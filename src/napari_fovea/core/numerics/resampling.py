@@ -214,7 +214,7 @@ def _look_up(image: Image, lookup: _Lookup, block: Block) -> list[NDArray[Any]]:
     is_copy = np.full(len(matrices), lookup.interpolation == "nearest")
     if offsets is None and not blur.any():
         is_copy |= _are_whole(matrices, shape)
-    result = np.empty((*stored.shape[:2], *shape), lookup.fill.dtype)
+    result: Any = None
     for copies in np.unique(is_copy):
         some = slice(None) if (is_copy == copies).all() else is_copy == copies
         place = matrices[some], shape, None if offsets is None else offsets[some]
@@ -227,6 +227,9 @@ def _look_up(image: Image, lookup: _Lookup, block: Block) -> list[NDArray[Any]]:
             outside |= _copied(padded[some], *place)[0]
         pixels = to_dtype(pixels, lookup.fill.dtype)
         np.copyto(pixels, lookup.fill, where=outside)
+        if isinstance(some, slice):
+            return [pixels.swapaxes(0, 1)]
+        result = np.empty((*stored.shape[:2], *shape), pixels.dtype) if result is None else result
         result[some] = pixels
     return [result.swapaxes(0, 1)]
 
@@ -339,6 +342,8 @@ def _copied(
     stored: NDArray[Any], matrices: Float64Array, shape: Sequence[int], offsets: Float32Array | None
 ) -> tuple[NDArray[Any], Mask]:
     """The nearest stored values, which never pass through float32, and where there are none."""
+    if offsets is None and (matrices[:, :-1, :-1] == np.eye(len(shape))).all():
+        return _shifted(stored, np.floor(matrices[:, :-1, -1] + 0.5).astype(int), shape)
     along, lift = np.indices(shape, sparse=True), (..., *(None,) * (len(shape) + 1))
     outside = np.zeros((len(stored), 1, *shape), bool)
     flat: Any = np.arange(prod(stored.shape[:2])).reshape(*stored.shape[:2], *(1,) * len(shape))
@@ -350,6 +355,20 @@ def _copied(
         outside |= (nearest < 0) | (nearest >= length)
         flat = flat * length + nearest.clip(0, length - 1).astype(np.intp)
     return stored.take(np.broadcast_to(flat, (*stored.shape[:2], *shape))), outside
+
+
+def _shifted(
+    stored: NDArray[Any], shifts: NDArray[np.int_], shape: Sequence[int]
+) -> tuple[NDArray[Any], Mask]:
+    pixels = np.zeros((*stored.shape[:2], *shape), stored.dtype)
+    outside = np.ones((len(stored), 1, *shape), bool)
+    starts = (-shifts).clip(0, shape)
+    stops = np.maximum((stored.shape[2:] - shifts).clip(0, shape), starts)
+    for frame, (start, stop, shift) in enumerate(zip(starts, stops, shifts, strict=True)):
+        there = (frame, ..., *map(slice, start, stop))
+        pixels[there] = stored[frame, ..., *map(slice, start + shift, stop + shift)]
+        outside[there] = False
+    return pixels, outside
 
 
 def _interpolated(

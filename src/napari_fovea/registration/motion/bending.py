@@ -4,23 +4,34 @@ The cosines approximate a Gaussian process (Solin and Särkkä 2020). Each one's
 from the frames (MacKay 1992), so a field is only as rough as the movie gives evidence for.
 """
 
+from collections.abc import Mapping
+from itertools import combinations_with_replacement
 from math import prod
 
 import numpy as np
+from scipy.linalg import cholesky, toeplitz
+from scipy.linalg.lapack import spotrs
+from scipy.sparse.linalg import LinearOperator, cg
 
 from napari_fovea.core.execution.parallel import parallel_map
 from napari_fovea.core.image.arrays import Float32Array
+from napari_fovea.core.numerics.filters import gaussian
 from napari_fovea.core.numerics.transforms import Affine, Float64Array
-from napari_fovea.registration.motion.patches import patch_centres, patch_terms
+from napari_fovea.registration.motion.patches import TINY, PatchTerms, patch_centres
 from napari_fovea.registration.motion.series import Level
 
-TOLERANCE = 0.02
 MOST_COSINES = 300
 # The cosines are flat at their ends, so those lie this share of the field beyond it.
 MARGIN = 0.1
 NODES_A_PATCH = 3
 # The first guess of how far tissue bends, as a share of the patch size.
-FIRST_GUESS = 0.15
+FIRST_GUESS = 0.06
+LARGEST_CHANGE = 2.0
+# Levels and neighbouring patches share their noise, so each counts for this much.
+TRUST = 0.5
+FEWEST_IN_TIME, MOST_ALIKE, MOST_PARTIAL, CG_STEPS = 8, 0.95, 0.7, 12
+# In patches of the comparison.
+POOLED = 0.7
 
 
 class CosineBasis:
@@ -84,59 +95,147 @@ class FieldFitter:
         self.basis = basis
         spectrum = np.exp(-((3 * basis.roughness) ** 2)) + 1e-3
         spectrum *= 2**basis.level.ndim * (FIRST_GUESS * basis.patch_size) ** 2 / spectrum.sum()
+        spectrum[0] = basis.patch_size**2  # The common shift is all but free.
         self.variances = np.tile(spectrum, (basis.level.ndim, 1))
         gaps = np.linalg.norm(basis.orders[:, None] - basis.orders[..., None], axis=0)
-        self._kinship = np.exp(-(gaps**2))
+        self._kinship, counts = np.exp(-(gaps**2)), np.array(basis.counts)
+        pairs = basis.orders[:, None] * counts[:, None, None] + basis.orders[..., None]
+        self._correlations = np.zeros(2)
+        self._pairs = np.ravel_multi_index(tuple(pairs), (counts**2).tolist())
 
     def zeros(self, count: int) -> Float32Array:
         return np.zeros((count, *self.variances.shape), np.float32)
 
     def step(
-        self, aligned: Float32Array, templates: Float32Array, level: Level, start: Float32Array
+        self, compared: Mapping[Level, PatchTerms], start: Float32Array, in_time: bool = False
     ) -> Float32Array:
-        """The coefficients after one step from those at which the frames were `aligned`."""
-        terms, steps = patch_terms(aligned, templates, level, TOLERANCE), level.to_world.steps
-        # Noise is correlated between pixels. The patches' scatter tells by how much.
-        scatter = (terms.gradient**2).sum(axis=(0, 2)) + 1e-20
-        precision = np.trace(terms.expected).sum(axis=1) / scatter
-        gradient = terms.gradient * (precision[:, None] / steps[:, None, None]).astype(np.float32)
-        scales = precision[:, None] / np.outer(steps, steps)[..., None, None]
-        expected = terms.expected * scales.astype(np.float32)
-        cosines = [self.basis.along(*each, level) for each in enumerate(patch_centres(level))]
-        prior = np.diag(1 / self.variances.ravel())
+        """The coefficients after one step from those at which the frames were `compared`.
 
-        def solved(frame: int) -> Float64Array:
-            hessian = self._hessian(expected[:, :, frame], cosines)
-            pull = self._projected(gradient[:, frame], cosines)[:, *self.basis.orders].ravel()
-            return np.linalg.solve(hessian + prior, hessian @ start[frame].ravel() - pull)
-
-        found = np.reshape(parallel_map(solved, range(len(start))), start.shape)
-        self._learn(found, self._hessian(expected.mean(axis=2), cosines) + prior)
-        return found.astype(np.float32)
-
-    def _learn(self, found: Float64Array, precision: Float64Array) -> None:
-        """A cosine's variance is its mean square over the share of it that the data determines."""
-        uncertain = np.diag(np.linalg.inv(precision)).reshape(self.variances.shape)
-        determined = len(found) * (1 - uncertain / self.variances).clip(0)
-        surprise = (found**2).sum(axis=0) / self.variances
-        # Cosines of like orders pool their evidence, and one frame's worth speaks for no change.
-        self.variances *= (surprise @ self._kinship + 1) / (determined @ self._kinship + 1)
-
-    def _hessian(self, curvatures: Float32Array, cosines: list[Float32Array]) -> Float32Array:
-        """The patches' (axes, axes, patches) curvatures, summed one axis of space at a time."""
-        ndim, orders, counts = len(cosines), self.basis.orders, np.array(self.basis.counts)
-        products = [(each[:, None] * each[..., None]).reshape(len(each), -1) for each in cosines]
-        sums = self._projected(curvatures.reshape(ndim * ndim, -1), products)
-        pairs = orders[:, None] * counts[:, None, None] + orders[..., None]
-        blocks = sums.reshape(ndim * ndim, -1).take(
-            np.ravel_multi_index(tuple(pairs), sums.shape[1:]), 1
+        Each level holds another band of detail, so their evidence adds up. With `in_time`, frames
+        also lean on their neighbours, as far as the steps before showed them to bend alike.
+        """
+        parts = [
+            (
+                *_calibrated(terms, level),
+                [self.basis.along(*each, level) for each in enumerate(patch_centres(level))],
+            )
+            for level, terms in compared.items()
+        ]
+        # Coefficients are counted in their prior's deviations here, which float32 needs.
+        deviations = np.sqrt(self.variances).astype(np.float32).ravel()
+        scales = np.outer(deviations, deviations)
+        hessians = self._hessians([(own, cosines) for _, own, cosines in parts])
+        hessians *= scales
+        pulls = sum(_projected(own.swapaxes(0, 1), cosines) for own, _, cosines in parts)
+        pulls = np.asarray(pulls)[..., *self.basis.orders].reshape(len(start), -1) * deviations
+        wanted = _times(hessians, start.reshape(len(start), -1) / deviations) - pulls
+        unit = np.eye(len(deviations), dtype=np.float32)
+        coupling = _precision_in_time(self._correlations * in_time, len(start))
+        factors = parallel_map(
+            lambda frame: cholesky(
+                hessians[frame] + coupling[frame, frame] * unit, check_finite=False
+            ),
+            range(len(start)),
         )
-        size = ndim * orders.shape[1]
-        return blocks.reshape(ndim, ndim, *pairs.shape[1:]).swapaxes(1, 2).reshape(size, size)
 
-    @staticmethod
-    def _projected(values: Float32Array, functions: list[Float32Array]) -> Float32Array:
-        values = values.reshape(len(values), *map(len, functions))
-        for each in functions:
-            values = np.tensordot(values, each, (1, 0))
-        return values
+        def alone(values: Float32Array) -> Float32Array:
+            each = zip(factors, values.reshape(wanted.shape), strict=True)
+            return np.array([spotrs(factor, own)[0] for factor, own in each])
+
+        def together(values: Float32Array) -> Float32Array:
+            values = values.reshape(wanted.shape)
+            return np.asarray(_times(hessians, values) + coupling @ values)
+
+        found = alone(wanted)
+        if in_time:
+            system, inverse = (
+                LinearOperator((wanted.size,) * 2, each, dtype=np.float32)
+                for each in (together, alone)
+            )
+            found = cg(
+                system,
+                wanted.ravel(),
+                found.ravel(),
+                rtol=0,
+                maxiter=CG_STEPS,
+                atol=1e-6,
+                M=inverse,
+            )[0]
+        else:
+            self._learn(found.reshape(start.shape), hessians.mean(axis=0) + unit)
+        return np.asarray(found.reshape(wanted.shape) * deviations, np.float32).reshape(start.shape)
+
+    def _learn(self, found: Float32Array, precision: Float32Array) -> None:
+        """A cosine's variance is its mean square over the share of it that the data determines."""
+        determined = (1 - np.diag(np.linalg.inv(precision)).reshape(self.variances.shape)).clip(0)
+        # Cosines of like orders pool their evidence, and one frame's worth speaks for no change.
+        change = ((found**2).sum(axis=0) @ self._kinship + 1) / (
+            len(found) * determined @ self._kinship + 1
+        )
+        self.variances[:, 1:] *= change.clip(1 / LARGEST_CHANGE, LARGEST_CHANGE)[:, 1:]
+        if len(found) >= FEWEST_IN_TIME:
+            # The best determined cosines tell, but for the first: a common shift may be jitter.
+            bends = (found * determined**2)[..., 1:]
+            products = [(bends[lag:] * bends[:-lag]).mean() for lag in (1, 2)]
+            self._correlations = np.divide(products, (bends**2).mean() + TINY)
+
+    def _hessians(self, parts: list[tuple[Float32Array, list[Float32Array]]]) -> Float32Array:
+        """From each level's (axes, axes, frames, patches) curvatures, and its cosines on each axis."""
+        (ndim, count), frames = self.variances.shape, parts[0][0].shape[2]
+        hessians = np.empty((frames, ndim, count, ndim, count), np.float32)
+        products = [
+            [(each[:, None] * each[..., None]).reshape(len(each), -1) for each in cosines]
+            for _, cosines in parts
+        ]
+
+        def fill(axes: tuple[int, int]) -> None:
+            sums = sum(
+                _projected(own[axes], each) for (own, _), each in zip(parts, products, strict=True)
+            )
+            block = np.reshape(sums, (frames, -1)).take(self._pairs, 1)
+            hessians[:, axes[0], :, axes[1]] = hessians[:, axes[1], :, axes[0]] = block
+
+        parallel_map(fill, combinations_with_replacement(range(ndim), 2))
+        return hessians.reshape(frames, ndim * count, -1)
+
+
+def _times(matrices: Float32Array, vectors: Float32Array) -> Float32Array:
+    return np.asarray((matrices @ vectors[..., None])[..., 0])
+
+
+def _precision_in_time(correlations: Float64Array, count: int) -> Float32Array:
+    """Of `count` frames of the autoregression that has these `correlations` at lags 1 and 2."""
+    first = np.clip(correlations[0], -MOST_ALIKE, MOST_ALIKE)
+    second = np.clip((correlations[1] - first**2) / (1 - first**2), -MOST_PARTIAL, MOST_PARTIAL)
+    lags = [1.0, first]
+    while len(lags) < count:
+        lags.append(first * (1 - second) * lags[-1] + second * lags[-2])
+    return np.asarray(np.linalg.inv(toeplitz(lags[:count])), np.float32)
+
+
+def _calibrated(terms: PatchTerms, level: Level) -> tuple[Float32Array, Float32Array]:
+    """The gradient and curvature of each patch's negative log likelihood, in world units."""
+    shape = (level.ndim, *map(len, patch_centres(level)))
+    measured, expected = (
+        gaussian(np.einsum("aafp->ap", each).reshape(shape), [0] + [POOLED] * level.ndim)
+        for each in (terms.hessian, terms.expected)
+    )
+    # The share of a template's gradient that is no noise, which is what its patch can be trusted.
+    signal = (measured / (expected + TINY)).clip(0, 1).reshape(level.ndim, 1, -1)
+    gradient, curvature = signal * terms.gradient, signal * signal[:, None] * terms.expected
+    # Noise is correlated between pixels. The patches' scatter tells by how much.
+    precision = np.trace(curvature).sum(axis=1) / ((gradient**2).sum(axis=(0, 2)) + TINY)
+    precision *= np.float32(TRUST)
+    steps = level.to_world.steps.astype(np.float32)[:, None, None]
+    return gradient * (precision[:, None] / steps), curvature * (
+        precision[:, None] / (steps * steps[:, None])
+    )
+
+
+def _projected(values: Float32Array, functions: list[Float32Array]) -> Float32Array:
+    """(..., patches) values summed against separable functions, one axis at a time."""
+    first = values.ndim - 1
+    values = values.reshape(*values.shape[:-1], *map(len, functions))
+    for each in functions:
+        values = np.tensordot(values, each, (first, 0))
+    return values

@@ -1,10 +1,12 @@
 """What of a frame is compared: its detail, without shading, stripes or the pull of bright spots."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from napari_fovea.core.execution.parallel import kernel, over_rows
 from napari_fovea.core.image.arrays import Float32Array
 from napari_fovea.core.numerics.filters import gaussian, masked_gaussian
+from napari_fovea.core.numerics.transforms import Float64Array
 from napari_fovea.registration.motion.series import Level
 
 # The two Gaussians of the band-pass, in pixels of the level.
@@ -12,9 +14,10 @@ BAND = 1.0, 2.5
 # Keeps the square root's slope finite in the dark.
 DARK = np.float32(0.01)
 TRIMMED, SHORTEST_TRIMMED = 2, 24
-# Rows are stripes where their left and right halves correlate above this.
-STRIPED = 0.6
+# Rows are stripes where their left and right halves correlate above this, in one frame or most.
+STRIPED, MOSTLY_STRIPED = 0.6, 0.35
 MEDIAN_STEPS = 4
+WAVE_SIGMA = 6.0
 # In robust deviations of the frame.
 SATURATION = 2.5
 SPREAD_SAMPLE = 256
@@ -43,14 +46,16 @@ def band_passed(
 def destripe(detail: Float32Array) -> None:
     """Take from each row and column its median, in frames where they run as stripes."""
     planes = detail.reshape(-1, *detail.shape[-2:])
-    over_rows(_destripe_planes, len(planes), planes[0].size, planes)
+    for along_rows in (True, False):
+        alike = np.empty(len(planes), np.float32)
+        over_rows(_compare_halves, len(planes), planes[0].size, planes, along_rows, alike)
+        is_usual = len(planes) > 2 and 2 * (alike > MOSTLY_STRIPED).sum() > len(planes)
+        if (chosen := np.flatnonzero(is_usual | (alike > STRIPED))).size:
+            over_rows(_subtract_medians, len(chosen), planes[0].size, planes, along_rows, chosen)
 
 
 def levelled(detail: Float32Array) -> Float32Array:
-    """`detail` saturated at a few times its usual size, so that area outvotes brightness.
-
-    Missing pixels become zero.
-    """
+    """`detail` saturated at a few times its usual size, so that area outvotes brightness."""
     flat = detail.reshape(len(detail), -1)
     out = np.empty_like(flat)
     sample = np.abs(flat[:, :: flat.shape[1] // SPREAD_SAMPLE | 1])
@@ -60,6 +65,22 @@ def levelled(detail: Float32Array) -> Float32Array:
     usual = np.fmax(sample[frames, counts // 2] / 0.6745, 0.02 * sample[frames, counts - 1])
     over_rows(_level_rows, *flat.shape, flat, np.fmax(SATURATION * usual, 1e-5), out)
     return out.reshape(detail.shape)
+
+
+def zero_filled(detail: Float32Array) -> Float32Array:
+    return np.where(detail == detail, detail, np.float32(0))
+
+
+def without_wave(detail: Float32Array, cycles: Float64Array) -> Float32Array:
+    """`detail` less the stripes of these `cycles` a pixel, whatever their phase in each frame."""
+    rows, columns = np.indices(detail.shape[-2:], sparse=True)
+    phases = (2 * np.pi * (cycles[0] * rows + cycles[1] * columns)).astype(np.float32)
+    sigmas = [0] * (detail.ndim - 2) + [WAVE_SIGMA] * 2
+    parts = (
+        2 * wave * masked_gaussian(detail * wave, detail == detail, sigmas)
+        for wave in (np.cos(phases), np.sin(phases))
+    )
+    return np.asarray(detail - sum(parts), np.float32)
 
 
 def local_mean(values: Float32Array, sigma: float) -> Float32Array:
@@ -75,61 +96,63 @@ def _level_rows(
         square = limits[frame] * limits[frame]
         for place in range(flat.shape[1]):
             value = flat[frame, place]
-            value = value if abs(value) < np.inf else np.float32(0)
             out[frame, place] = value / np.sqrt(value * value + square)
 
 
 @kernel
-def _destripe_planes(planes: Float32Array, start: int, stop: int) -> None:
-    for place in range(start, stop):
-        plane = planes[place]
-        if _has_stripes(plane, True):
-            _subtract_medians(plane)
-        if _has_stripes(plane, False):
-            _subtract_medians(plane.T)
+def _compare_halves(
+    planes: Float32Array, along_rows: bool, alike: Float32Array, start: int, stop: int
+) -> None:
+    """How the sums of rows, or of columns, correlate between the two halves of their length."""
+    _, height, width = planes.shape
+    sums, middle = np.empty((2, height if along_rows else width), np.float32), width // 2
+    for plane in range(start, stop):
+        sums[:] = 0
+        for row in range(height):
+            if along_rows:
+                for half in range(2):
+                    total, first = np.float32(0), np.uintp(half * middle)
+                    for step in range(np.uintp(middle)):
+                        value = planes[plane, row, first + step]
+                        total += value if value == value else np.float32(0)
+                    sums[half, row] = total
+            else:
+                half = 2 * row // height
+                for column in range(width):
+                    value = planes[plane, row, column]
+                    sums[half, column] += value if value == value else np.float32(0)
+        shared = own = 1e-30
+        for line in range(sums.shape[1]):
+            shared += 2 * sums[0, line] * sums[1, line]
+            own += sums[0, line] ** 2 + sums[1, line] ** 2
+        alike[plane] = shared / own
 
 
 @kernel
-def _has_stripes(plane: Float32Array, along_rows: bool) -> bool:
-    """Whether the sums of rows, or of columns, agree between the two halves of their length."""
-    height, width = plane.shape
-    sums, middle = np.zeros((2, height if along_rows else width), np.float32), width // 2
-    for row in range(height):
-        if along_rows:
-            for half in range(2):
-                total, first = np.float32(0), np.uintp(half * middle)
-                for column in range(np.uintp(middle)):
-                    value = plane[row, first + column]
-                    total += value if value == value else np.float32(0)
-                sums[half, row] = total
-        else:
-            half = 2 * row // height
-            for column in range(width):
-                value = plane[row, column]
-                sums[half, column] += value if value == value else np.float32(0)
-    shared = own = 0.0
-    for line in range(sums.shape[1]):
-        shared += 2 * sums[0, line] * sums[1, line]
-        own += sums[0, line] ** 2 + sums[1, line] ** 2
-    return shared > STRIPED * own
-
-
-@kernel
-def _subtract_medians(lines: Float32Array) -> None:
+def _subtract_medians(
+    planes: Float32Array, along_rows: bool, chosen: NDArray[np.intp], start: int, stop: int
+) -> None:
     """By Weiszfeld's steps from each line's mean."""
-    for line in range(lines.shape[0]):
+    _, height, width = planes.shape
+    flat, (lines, length) = planes.reshape(-1), (height, width) if along_rows else (width, height)
+    values, (between, within) = (
+        np.empty(length, np.float32),
+        (width, 1) if along_rows else (1, width),
+    )
+    for line in range(start * lines, stop * lines):
+        first = chosen[line // lines] * height * width + line % lines * between
+        for place in range(length):
+            values[place] = flat[np.uintp(first + place * within)]
         middle, slack = np.float32(0), np.float32(1e6)
         for _ in range(MEDIAN_STEPS + 1):
             total = weights = spread = count = np.float32(0)
-            for place in range(lines.shape[1]):
-                gap = lines[line, place] - middle
-                if gap == gap:
-                    weight = np.float32(1) / (abs(gap) + slack)
-                    total += weight * gap
-                    weights += weight
-                    spread += abs(gap)
-                    count += np.float32(1)
+            for place in range(length):
+                is_known = values[place] == values[place]
+                gap = values[place] - middle if is_known else np.float32(0)
+                weight = np.float32(is_known) / (abs(gap) + slack)
+                total, weights = total + weight * gap, weights + weight
+                spread, count = spread + abs(gap), count + np.float32(is_known)
             middle += total / weights
             slack = np.float32(0.2) * spread / count + np.float32(1e-9)
-        for place in range(lines.shape[1]):
-            lines[line, place] -= middle
+        for place in range(length):
+            flat[np.uintp(first + place * within)] -= middle

@@ -14,7 +14,6 @@ from napari_fovea.registration.motion.templates import on_canvas
 
 RigidModel = Literal["translation", "rigid"]
 
-TOLERANCE = 0.1
 # In pixels of the level.
 LONGEST_STEP, SETTLED = 1.0, 0.15
 MOST_STEPS = 8
@@ -96,7 +95,7 @@ class RigidFitter:
         share: float = 1.0,
     ) -> tuple[Poses, Float64Array]:
         """The poses after this `share` of one step, and the length of each step in pixels."""
-        terms, count = patch_terms(aligned, templates, self.level, TOLERANCE), len(self._jacobian)
+        terms, count = patch_terms(aligned, templates, self.level), len(self._jacobian)
         hessian, expected = (
             (each.reshape(len(self._products), len(aligned), -1) @ self._products)
             .sum(axis=0, dtype=np.float64)

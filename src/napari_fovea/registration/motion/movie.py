@@ -6,6 +6,7 @@ import numpy as np
 
 from napari_fovea.core.execution.progress import stage
 from napari_fovea.core.numerics.transforms import Affine, Float64Array, SpatialMap
+from napari_fovea.registration.motion.features import levelled
 from napari_fovea.registration.motion.fitting import Poses, RigidFitter, RigidModel
 from napari_fovea.registration.motion.refinement import filled_in, refine
 from napari_fovea.registration.motion.series import Level, Series
@@ -27,7 +28,9 @@ def follow_movie(
     level = seen.level
     with stage(0, share / 2):
         fitter = RigidFitter(level, model)
-        found = track(lambda *ends: seen.detail(range(*ends), level), series.count, fitter)
+        found = track(
+            lambda *ends: levelled(seen.detail(range(*ends), level)), series.count, fitter
+        )
     with stage(share / 2, share):
         refine(seen, found, model)
     poses, matrices = found.poses, filled_in(found.poses, level.centre)

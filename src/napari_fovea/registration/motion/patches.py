@@ -19,6 +19,10 @@ SIDE = 8
 # The terms whose products are summed. The gradients of the template and of the frame follow.
 KNOWN, TEMPLATE, FRAME, GRADIENTS = 0, 1, 2, 3
 FEWEST_PIXELS = 12
+# A patch that is left with this many times the noise is all but rejected.
+OUTLIER = 10.0
+# No patch is trusted to fit better than this share of its own energy.
+TOLERANCE, LOCAL_TOLERANCE = 0.1, 0.01
 TINY = np.float32(1e-20)
 
 
@@ -51,11 +55,12 @@ def patch_centres(level: Level) -> list[NDArray[np.float64]]:
 
 
 def patch_terms(
-    aligned: Float32Array, templates: Float32Array, level: Level, tolerance: float
+    aligned: Float32Array, templates: Float32Array, level: Level, is_local: bool = False
 ) -> PatchTerms:
     """Of each frame against its template, or all against one.
 
-    No patch is trusted to fit better than `tolerance` times its own energy.
+    A fit that `is_local` has few patches to outvote a wrong one, so it also distrusts those whose
+    gain changes.
     """
     ndim, sides = level.ndim, patch_sides(level)
     counts = [-(-length // side) for length, side in zip(level.shape, sides, strict=True)]
@@ -73,16 +78,14 @@ def patch_terms(
     crossed = sums[-ndim * ndim :].reshape(expected.shape)
 
     gain = shared / (own + TINY)
-    weights = _weights(pixels, own, seen, seen - gain * shared, tolerance)
-    mimicked = with_template / (own + TINY)
+    weights, usual_gain = _weights(pixels, own, seen, shared, is_local)
     # The part of a gradient that a change of gain could mimic says nothing about position.
-    mimicry = mimicked[:, None] * with_template
-    usual_gain = (weights * shared).sum(axis=1) / ((weights * own).sum(axis=1) + TINY)
+    mimicry = (with_template / (own + TINY))[:, None] * with_template
     hessian = (crossed + crossed.swapaxes(0, 1)) / 2 - gain * mimicry
     return PatchTerms(
         weights * (with_frame - gain * with_template),
         weights * hessian,
-        weights * np.abs(usual_gain[:, None]) * (expected - mimicry),
+        weights * usual_gain * (expected - mimicry),
         shared.sum(axis=1) / np.sqrt(own.sum(axis=1) * seen.sum(axis=1) + TINY),
     )
 
@@ -91,18 +94,27 @@ def _weights(
     pixels: Float32Array,
     own: Float32Array,
     seen: Float32Array,
-    residual: Float32Array,
-    tolerance: float,
-) -> Float32Array:
-    """One over the variance that each patch's gain leaves, and less where its template is flat."""
+    shared: Float32Array,
+    is_local: bool,
+) -> tuple[Float32Array, Float32Array]:
+    """One over the variance of what each patch leaves unexplained, and each frame's usual gain."""
     is_whole = pixels >= FEWEST_PIXELS
-    own, seen, residual = np.array([own, seen, residual]) / np.maximum(pixels, 1)
-    ranked = np.sort(np.where(is_whole, [residual, own], np.float32(np.inf)), axis=-1)
+    own, seen, shared = np.array([own, seen, shared]) * (is_whole / np.maximum(pixels, 1))
+    unexplained = seen - shared**2 / (own + TINY)
+    ranked = np.sort(np.where(is_whole, [unexplained, own], np.float32(np.inf)), axis=-1)
     count, frames = is_whole.sum(axis=1), np.arange(len(pixels))
-    noise = ranked[0, frames, count // 2, None] + 1e-3 * seen.mean(axis=1, keepdims=True)
-    flat = ranked[1, frames, count // 4, None]
-    variance = np.maximum(residual, noise) + np.float32(tolerance) * seen + TINY
-    return np.asarray(is_whole * own / (own + flat + TINY) / variance, np.float32)
+    noise = ranked[0, frames, count // 2, None] + 1e-3 * seen.mean(axis=1, keepdims=True) + TINY
+    # A template that is flat here holds only its own noise.
+    weights = own / (own + ranked[1, frames, count // 4, None] + TINY)
+    weights /= np.maximum(unexplained, noise) + TOLERANCE * seen
+    gain = np.abs((weights * shared).sum(axis=1) / ((weights * own).sum(axis=1) + TINY))[:, None]
+    if not is_local:
+        return weights, gain
+    excess = np.maximum((seen - 2 * gain * shared + gain**2 * own) / noise - 1, 0)
+    # Activity in any frame taints the template there.
+    activity = excess.sum(axis=0) / np.maximum(is_whole.sum(axis=0), 1).astype(np.float32)
+    variance = noise * (1 + excess + excess**2 / OUTLIER + activity) + LOCAL_TOLERANCE * seen
+    return is_whole / variance, gain
 
 
 @cache

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from napari_fovea.core.execution.progress import stage
 from napari_fovea.core.image.arrays import Float32Array
 from napari_fovea.core.numerics.transforms import Float64Array
+from napari_fovea.registration.motion.features import levelled
 from napari_fovea.registration.motion.fitting import SETTLED, Poses, RigidFitter, RigidModel
 from napari_fovea.registration.motion.series import Level
 from napari_fovea.registration.motion.survey import Survey
@@ -28,7 +29,7 @@ EXACT_ENOUGH = 0.02
 def refine(survey: Survey, track: Track, model: RigidModel) -> None:
     """Improve the poses of `track`, and look once more for the frames that it lost."""
     series, poses = survey.series, track.poses
-    levels = series.levels[series.levels.index(survey.level) :: -1]
+    levels = survey.levels[survey.levels.index(survey.level) :: -1]
     fitters: dict[Level, RigidFitter] = {}
     exact_enough = EXACT_ENOUGH * levels[-1].spacing / levels[-1].factors[-1]
     guesses, means, is_chosen = filled_in(poses, survey.level.centre), {}, False
@@ -42,7 +43,7 @@ def refine(survey: Survey, track: Track, model: RigidModel) -> None:
                 continue
             fitter = fitters.get(level) or fitters.setdefault(level, RigidFitter(level, model))
             with stage(frames.start / series.count, frames.start / series.count):
-                detail = survey.detail(frames, level)
+                detail = levelled(survey.detail(frames, level))
                 means[level].follow(middle)
                 if is_looking:
                     _look_again(

@@ -1,21 +1,29 @@
 """The shift of each frame, among all shifts: a jump counts only if it beats staying."""
 
+from math import hypot
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy import fft
+from scipy import ndimage as ndi
 
 from napari_fovea.core.image.arrays import Float32Array, Mask
 from napari_fovea.core.numerics.transforms import Float64Array
 from napari_fovea.registration.motion.patches import SIDE
 
 # A frame within this many pixels of the one before has not jumped.
-NEAR = 4
+NEAR = 5
+# Among peaks that near, one at the limit must be higher by this share.
+NEAR_PENALTY = 0.15
 # A peak's height in deviations of all shifts, near by and anywhere.
 LEAST_NEAR, LEAST_FAR = 4.2, 5.5
 # A pattern that repeats has no prominent peak, yet matches this well at the nearest.
 CLEAR_CORRELATION = 0.7
-# The paired t statistic over patches. One or two bright spots cannot reach it.
-LEAST_GAIN = 2.5
+# A jump must fit better than staying by this many standard errors, and in this many structures:
+# one cell that fades as another lights up looks just like one that jumps.
+LEAST_GAIN, FEWEST_STRUCTURES = 2.5, 3.0
+# Levelled detail above this is a structure.
+STRUCTURE = 0.4
 
 
 def correlation_surfaces(frames: Float32Array, templates: Float32Array) -> Float32Array:
@@ -50,11 +58,11 @@ def find_shifts(frames: Float32Array, templates: Float32Array) -> tuple[Float64A
     needed = np.minimum(LEAST_NEAR * deviations, clear + 1e-6)
     last = np.zeros(shifts.shape[1], np.intp)
     for frame, shift in enumerate(shifts):
-        if max(map(abs, (shift - last).tolist())) > NEAR:
+        if heights[frame] > needed[frame] and hypot(*(shift - last).tolist()) > NEAR / 2:
             staying, height = _highest_near(surfaces[frame], last)
             template = templates[frame % len(templates)]
             is_evident = heights[frame] > min(LEAST_FAR * deviations[frame], clear[frame])
-            if not (is_evident and _gain(frames[frame], template, shift, staying) > LEAST_GAIN):
+            if not (is_evident and _has_jumped(frames[frame], template, shift, staying)):
                 shift[:], heights[frame] = staying, height
         if heights[frame] > needed[frame]:
             last = shift
@@ -72,18 +80,32 @@ def _highest_near(
     reaches = np.minimum(NEAR, (np.array(surface.shape) - 1) // 2)
     around = zip(place, reaches, surface.shape, strict=True)
     near = surface[np.ix_(*(np.arange(at - r, at + r + 1) % length for at, r, length in around))]
-    return place - reaches + np.unravel_index(near.argmax(), near.shape), near.max()
+    steps = np.indices(near.shape).reshape(len(place), -1).T - reaches
+    squares = (steps**2).sum(axis=1) / NEAR**2
+    best = np.where(squares <= 1, near.ravel() * (1 - NEAR_PENALTY * squares), -np.inf).argmax()
+    return place + steps[best], near.flat[best]
 
 
-def _gain(
-    frame: Float32Array, template: Float32Array, shift: NDArray[np.intp], other: NDArray[np.intp]
-) -> float:
-    """By how many standard errors the frame's patches fit better at `shift` than at the `other`."""
-    moved, stayed = (np.roll(template, by, range(frame.ndim)) for by in (shift, other))
+def _has_jumped(
+    frame: Float32Array, template: Float32Array, shift: NDArray[np.intp], staying: NDArray[np.intp]
+) -> bool:
+    if (shift == staying).all():
+        return False
+    moved, stayed = (np.roll(template, by, range(frame.ndim)) for by in (shift, staying))
     gains = frame * (moved - stayed)
     for axis, length in enumerate(frame.shape):
         gains = np.add.reduceat(gains, np.arange(0, length, SIDE), axis)
-    return float(gains.sum() / np.sqrt((gains**2).sum() + 1e-12))
+    if _t_statistic(gains) < LEAST_GAIN:
+        return False
+    # The bright structures and the dark ones are counted apart: a spot has one of each.
+    labels = (ndi.label(sign * moved > STRUCTURE * np.abs(moved).max())[0] for sign in (1, -1))
+    sums = (np.bincount(each.ravel(), (frame * moved).ravel())[1:] for each in labels)
+    return bool(min(map(_t_statistic, sums)) > np.sqrt(FEWEST_STRUCTURES))
+
+
+def _t_statistic(values: NDArray[np.floating]) -> float:
+    """At most the square root of their number."""
+    return float(values.sum() / np.sqrt((values**2).sum() + 1e-12))
 
 
 def _fractions(surfaces: Float32Array, shifts: NDArray[np.intp]) -> Float64Array:

@@ -20,12 +20,13 @@ from napari_fovea.core.numerics.transforms import (
     SpatialMap,
     rotation,
 )
-from napari_fovea.registration.motion.features import band_passed, levelled
+from napari_fovea.registration.motion.features import band_passed, levelled, zero_filled
 from napari_fovea.registration.motion.fitting import Poses, RigidFitter, RigidModel
+from napari_fovea.registration.motion.patches import patch_terms
 from napari_fovea.registration.motion.search import correlation_surfaces, peaks
 from napari_fovea.registration.motion.series import Level, Series
 from napari_fovea.registration.motion.templates import on_canvas
-from napari_fovea.registration.motion.tissue import ROUNDS, field_fitter
+from napari_fovea.registration.motion.tissue import field_fitter, schedule
 
 # The search starts on the coarsest level this many pixels across, and goes no finer than that.
 SEARCHED_SIDE, FINEST_SEARCHED = 72, 300
@@ -86,7 +87,7 @@ class SectionMatcher:
         return Link(best, excess, level)
 
     def _detail(self, section: int, level: Level) -> Float32Array:
-        return band_passed(self.series.read([section], level), level)
+        return levelled(band_passed(self.series.read([section], level), level))
 
     def _search(self, earlier: int, later: int, level: Level) -> tuple[float, Float64Array]:
         """Every shift at every angle, by the FFT: the best pose, and its excess over chance."""
@@ -104,12 +105,10 @@ class SectionMatcher:
         to_earlier = Affine.taking(middle, centres[0], level.spacing * np.eye(2))
         turns = [level.spacing * rotation(360 * step / count) for step in range(count)]
         to_later = np.array([Affine.taking(middle, centres[1], turn).matrix for turn in turns])
-        fixed, moving = map(levelled, details)
+        fixed, moving = details
 
         def seen(values: Float32Array, to_world: Float64Array) -> Float32Array:
-            turned = warp_frames(values, level.to_index @ to_world, (side, side))
-            turned[np.isnan(turned)] = 0
-            return turned
+            return zero_filled(warp_frames(values, level.to_index @ to_world, (side, side)))
 
         template = seen(fixed, to_earlier.matrix)
         found = parallel_map(
@@ -194,15 +193,19 @@ def bend_sections(
     ends = np.linspace(0, len(located) - 1, ceil(len(located) / PAIRS_AT_ONCE) + 1).astype(int)
     for start, end in pairwise(ends):
         sections, found = located[start : end + 1], bends[start + 1 : end + 1]
+        own, details = poses.matrices[sections], {}
         for level in levels:
             detail = np.concatenate([matcher.detail(int(section), level) for section in sections])
-            own = poses.matrices[sections]
-            templates = on_canvas(detail[:-1], level, own[:-1], level)
-            for _ in range(ROUNDS):
-                with stage(start / len(located), start / len(located)):
+            details[level] = on_canvas(detail[:-1], level, own[:-1], level), detail[1:]
+        for count in schedule(len(levels)):
+            compared = {}
+            with stage(start / len(located), start / len(located)):
+                for level in levels[:count]:
+                    templates, detail = details[level]
                     offsets = fitter.basis.offsets(found, level)
-                    aligned = on_canvas(detail[1:], level, own[1:], level, offsets)
-                    found[:] = fitter.step(aligned, templates, level, found)
+                    aligned = on_canvas(detail, level, own[1:], level, offsets)
+                    compared[level] = patch_terms(aligned, templates, level)
+                found[:] = fitter.step(compared, found)
     summed = bends.cumsum(axis=0)
     distortions = (summed - _local_lines(summed, located)).astype(np.float32)
     nodes, shape = fitter.basis.nodes(levels[-1])

@@ -6,6 +6,7 @@ from napari_fovea.core.execution.progress import stage
 from napari_fovea.core.image.arrays import Float32Array
 from napari_fovea.core.numerics.transforms import Affine, Deformation, Float64Array, SpatialMap
 from napari_fovea.registration.motion.bending import CosineBasis, FieldFitter
+from napari_fovea.registration.motion.patches import patch_terms
 from napari_fovea.registration.motion.refinement import BATCH_FRAMES, batches
 from napari_fovea.registration.motion.series import Level
 from napari_fovea.registration.motion.survey import Survey
@@ -16,8 +17,8 @@ from napari_fovea.registration.motion.tracking import Track
 PATCHES_ACROSS, SMALLEST_PATCH = 10, 12
 # A patch spans at least this many pixels on the coarsest level, and at most on the finest.
 COARSEST_PATCH, FINEST_PATCH = 5, 60
-BAND = 0.8, 3.0
-ROUNDS = 3
+BAND = 0.7, 2.2
+ROUNDS, IN_TIME = 2, 2
 MEMORY = 0.8
 INVERSION_STEPS = 8
 
@@ -39,7 +40,7 @@ def bend(
     survey: Survey, track: Track, poses: Float64Array, patch_size: float | None
 ) -> list[SpatialMap]:
     """The map from the first frame to each, which lie at these rigid `poses`."""
-    fitter, levels = field_fitter(survey.series.levels, patch_size)
+    fitter, levels = field_fitter(survey.levels, patch_size)
     maps: list[SpatialMap] = []
     for frames in batches(track, poses, levels[-1]):
         if frames.start in track.scenes:
@@ -78,19 +79,25 @@ def _fitted(
     fitter: FieldFitter,
 ) -> Float32Array:
     found, everyone = fitter.zeros(len(frames)), np.ones(len(frames), bool)
-    work = np.cumsum([0] + [mean.level.side for mean in means])
-    for place, mean in enumerate(means):
-        level, begun, span = mean.level, work[place] / work[-1], mean.level.side / work[-1] / ROUNDS
-        detail = survey.detail(frames, level, BAND)
-        # Frames step at once, so two alone would swap places.
-        share = np.float32(1 - 1 / max(len(frames) + mean.weight, 2))
-        for step in range(ROUNDS):
-            with stage(begun + step * span, begun + (step + 1) * span):
-                aligned = mean.aligned(detail, poses, fitter.basis.offsets(found, level))
-                found += share * (
-                    fitter.step(aligned, mean.others(aligned, everyone), level, found) - found
-                )
-                if not mean.weight:
-                    found -= found.mean(axis=0)
-        mean.add(aligned, everyone.astype(np.float32), MEMORY ** (len(frames) / BATCH_FRAMES))
+    details = [survey.detail(frames, mean.level, BAND) for mean in means]
+    # Frames step at once, so two alone would swap places.
+    share = np.float32(1 - 1 / max(len(frames) + means[0].weight, 2))
+    counts, is_first = schedule(len(means)), not means[0].weight
+    for step, count in enumerate(counts):
+        compared = {}
+        with stage(step / len(counts), (step + 1) / len(counts)):
+            for mean, detail in zip(means[:count], details, strict=False):
+                aligned = mean.aligned(detail, poses, fitter.basis.offsets(found, mean.level))
+                others = mean.others(aligned, everyone)
+                compared[mean.level] = patch_terms(aligned, others, mean.level, is_local=True)
+                if step == len(counts) - 1:
+                    mean.add(aligned, everyone, MEMORY ** (len(frames) / BATCH_FRAMES))
+            found += share * (fitter.step(compared, found, step >= len(counts) - IN_TIME) - found)
+        if is_first:
+            found -= found.mean(axis=0)
     return found
+
+
+def schedule(levels: int) -> list[int]:
+    """How many levels, from the coarsest on, each step compares."""
+    return [count for count in range(1, levels + 1) for _ in range(ROUNDS)] + [levels]

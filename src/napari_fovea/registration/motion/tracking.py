@@ -12,7 +12,7 @@ import numpy as np
 from napari_fovea.core.execution.progress import stage
 from napari_fovea.core.image.arrays import Float32Array
 from napari_fovea.core.numerics.transforms import Float64Array
-from napari_fovea.registration.motion.features import levelled
+from napari_fovea.registration.motion.features import zero_filled
 from napari_fovea.registration.motion.fitting import Poses, RigidFitter
 from napari_fovea.registration.motion.search import find_shifts
 from napari_fovea.registration.motion.series import Level
@@ -54,8 +54,8 @@ def locate(
     fitter: RigidFitter,
 ) -> Poses:
     """Search for successive `frames` around their `start`, and fit those that are found."""
-    seen = levelled(on_canvas(frames, fitter.level, start, canvas))
-    shifts, found = find_shifts(seen, levelled(templates))
+    seen = zero_filled(on_canvas(frames, fitter.level, start, canvas))
+    shifts, found = find_shifts(seen, zero_filled(templates))
     moves = np.tile(np.eye(canvas.ndim + 1), (len(frames), 1, 1))
     moves[:, :-1, -1] = shifts @ canvas.to_world.linear.T
     poses = Poses.unknown(len(frames), moves[0])
