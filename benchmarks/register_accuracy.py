@@ -22,12 +22,12 @@ import napari_fovea as fovea
 
 # For each rule: a module of `registration`, and the values that switch the rule off there.
 RULES = {
-    "significance": ("linear.verdict", {"NEARBY_BAR": (0, 0.9), "SEARCHED_BAR": (0, 0.8)}),
-    "rivals": ("linear.verdict", {"NEARBY_BAR": (7, 9), "SEARCHED_BAR": (9.5, 9)}),
+    "significance": ("linear.verdict", {"SIGNIFICANT": {2: 0, 3: 0}, "NEARBY_SIGNIFICANT": 0}),
+    "rivals": ("linear.verdict", {"TIE": 9, "NEARBY_TIE": 9}),
     "marks": ("alignment", {"without_marks": lambda pair, pose: None}),
     "rim": ("alignment", {"without_rim": lambda pyramid: pyramid}),
     "richer-model": ("linear.final_refinement", {"CLEAR_GAIN": np.inf}),
-    "round-trip": ("deformable.displacement", {"STRAY_SHARE": 2}),
+    "deformation": ("alignment", {"checked": lambda *given: (0.0, True)}),
     "equalising": ("register", {"equalised": lambda values: values}),
 }
 

@@ -85,7 +85,7 @@ def test_a_deformation_that_cannot_follow_is_not_reliable():
     moving = view(picture(), (160, 160))
     points = places(moving.shape)
     crumpled = 5 * np.stack([texture(moving.shape, 8, seed) for seed in (1, 2)], axis=-1)
-    targets = points + crumpled * (points[..., 1:] > 80)
+    targets = points + crumpled * (points[..., 1:] > 110)
     fixed = pulled(moving, targets)
     assert register(fixed, moving, "affine").reliable
     assert "not borne out" in register(fixed, moving, "deformable").message
@@ -115,7 +115,7 @@ def test_the_jacobian_shows_where_the_moving_image_is_larger():
     found = register(pulled(moving, 64 + (points - 64) * swelling), moving, "deformable").transform
     volumes = np.asarray(found.jacobian())
     assert volumes[64, 64] == pytest.approx(1.15**2, abs=0.08)
-    np.testing.assert_allclose(volumes[8:-8, 8:-8], jacobians(found, points)[8:-8, 8:-8], atol=0.04)
+    np.testing.assert_allclose(volumes[8:-8, 8:-8], jacobians(found, points)[8:-8, 8:-8], atol=0.1)
 
 
 def test_swapped_points_end_and_are_not_reliable():

@@ -35,8 +35,6 @@ FILES = {
     "mm": lambda folder: nifti(folder / "a", "mm"),
     "micron": lambda folder: nifti(folder / "a", "micron"),
     "plane": lambda folder: by_itk(folder / "a.mha", (30, 34), rotation(20)),
-    "axial slice": lambda folder: by_itk(folder / "a.dcm", (1, 30, 34), np.eye(3)),
-    "oblique slice": lambda folder: by_itk(folder / "a.dcm", (1, 30, 34), TILT),
 }
 
 
@@ -50,6 +48,7 @@ def some_transform(grid, is_bent):
     return Transform.from_common_unit(mapping, grid, grid)
 
 
+@pytest.mark.filterwarnings("ignore:This transform is 2D")
 @pytest.mark.parametrize("name", ["t.tfm", "t.mha", "t.nii.gz"])
 @pytest.mark.parametrize("kind", FILES)
 def test_itk_resamples_the_file_as_fovea_does(tmp_path, kind, name):
@@ -66,6 +65,19 @@ def test_itk_resamples_the_file_as_fovea_does(tmp_path, kind, name):
     ours = np.squeeze(transform.apply(image, interpolation="linear", output_type="float32"))
     inner = (slice(4, -4),) * moved.ndim
     np.testing.assert_allclose(moved[inner], ours[inner], atol=0.01 * ours[inner].std())
+
+
+def test_the_export_for_a_dicom_slice_says_how_to_use_it(tmp_path):
+    image = read(path := by_itk(tmp_path / "a.dcm", (1, 30, 34), np.eye(3)))
+    transform = some_transform(image.grid, is_bent=False)
+    with pytest.warns(UserWarning, match="DICOM slice"):
+        save_transform(transform, exported := str(tmp_path / "t.tfm"))
+    plane = SimpleITK.ReadImage(str(path), SimpleITK.sitkFloat32)[:, :, 0]
+    moved = SimpleITK.GetArrayFromImage(
+        SimpleITK.Resample(plane, plane, SimpleITK.ReadTransform(exported))
+    )
+    ours = np.asarray(transform.apply(image, interpolation="linear"))
+    np.testing.assert_allclose(moved[4:-4, 4:-4], ours[4:-4, 4:-4], atol=1)
 
 
 def test_an_export_can_keep_the_images_own_unit(tmp_path):

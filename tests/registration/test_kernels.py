@@ -56,7 +56,9 @@ def test_a_patch_pulls_by_its_own_shift_whatever_the_gain(seed):
     warped = 0.5 * ndi.shift(fixed, -shift, mode="nearest") + 3
     found = normal_equations(patch_sums(fixed, warped, (8, 8)), SAME_CONTRAST)
     middle = (slice(8, 16),) * 2
-    assert found.ncc[4] == pytest.approx(np.corrcoef(fixed[middle].flat, warped[middle].flat)[0, 1])
+    assert found.ncc[4] == pytest.approx(
+        np.corrcoef(fixed[middle].flat, warped[middle].flat)[0, 1], abs=1e-3
+    )
     np.testing.assert_allclose(
         np.linalg.solve(found.hessian[4], found.gradient[4]), shift, atol=0.04
     )

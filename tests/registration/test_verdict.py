@@ -129,7 +129,9 @@ def test_a_blurred_slab_is_placed_whatever_its_header_says(rng, slices, degrees)
     header = truth @ Affine.of(4 * np.eye(3), (2 * slices.start, 0, 0))
     result = register(ct, Image(rng.normal(pet, 0.02), affine=header.matrix, units="mm"))
     assert result.reliable
-    assert miss(result.transform, truth, ct.shape, 2) < 2
+    inside = Affine.of(4 * np.eye(3), (2 * slices.start, 0, 0)).map_points(np.argwhere(pet > 0.1))
+    misses = result.transform.map_points(inside) - truth.map_points(inside)
+    assert np.linalg.norm(misses, axis=1).mean() < 2
 
 
 def test_another_body_in_the_same_place_is_not_aligned():

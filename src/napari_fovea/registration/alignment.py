@@ -13,7 +13,8 @@ from napari_fovea.core.image import Image
 from napari_fovea.core.image.units import PIXEL
 from napari_fovea.core.numerics.resampling import resample
 from napari_fovea.core.numerics.transforms import Affine, SpatialMap, between
-from napari_fovea.registration.deformable.displacement import deform, round_trip
+from napari_fovea.registration.deformable.checks import checked
+from napari_fovea.registration.deformable.displacement import deform
 from napari_fovea.registration.deformable.quadratic import fit_quadratic
 from napari_fovea.registration.linear.final_refinement import (
     error_left,
@@ -24,7 +25,7 @@ from napari_fovea.registration.linear.final_refinement import (
 from napari_fovea.registration.linear.models import LinearModel, distance
 from napari_fovea.registration.linear.refinement import Fitter, coarse_to_fine
 from napari_fovea.registration.linear.search import JUDGED_SIDES, Finding, Search
-from napari_fovea.registration.linear.verdict import PoseScorer, Verdict
+from napari_fovea.registration.linear.verdict import TIE, Candidate, PoseScorer, Verdict
 from napari_fovea.registration.similarity.fixed_marks import without_marks, without_rim
 from napari_fovea.registration.similarity.frames import Frame, Pair, Pyramid, normalised
 
@@ -33,6 +34,8 @@ FittedModel = LinearModel | Literal["quadratic", "deformable"]
 # The search has the smaller image as its fixed one from this ratio of sizes on.
 SWAP_RATIO = 1.2
 SMALLEST_MASK = 12
+# An image with fewer pixels across, such as a PET, has no detail to spare for blurring.
+FEW_PIXELS = 100
 # In standard deviations: what is left of the images without their marks bears a given pose out.
 BORNE_OUT = 3.0
 
@@ -108,29 +111,23 @@ def align(pair: Pair, request: Request, start: Affine | None = None) -> PairAlig
     verdict, metric, searched = finding.verdict, metric_for(best), best.pair
     coarsest, score = best.fit.fitter.fixed.spacing, best.correlation.score
     if is_bent:
-        pair, pose = searched.swapped() if is_swapped else searched, either_way(best.pose)
         with stage(0.3, 1):
-            if request.model == "quadratic":
-                bent, error = fit_quadratic(
-                    pair, pose, metric, pair.spacing_for(JUDGED_SIDES[pair.ndim])
-                )
-            else:
-                bent, metric = deform(pair, pose, best.correlation, request.smoothness)
-                error, is_steady = round_trip(pair, bent, best.correlation, request.smoothness)
-                if verdict is Verdict.FOUND and not is_steady:
-                    verdict = Verdict.UNSTEADY_DEFORMATION
-        error = error if finding.verdict is Verdict.FOUND else np.nan
-        return PairAlignment(bent, verdict, request.model, score, metric.name, error)
-
-    needed, richer = needed_model(best, model) if verdict is Verdict.FOUND else (model, best.pose)
+            pair = searched.swapped() if is_swapped else searched
+            return _bent(pair, either_way(best.pose), best, verdict, request)
+    scorer, needed, richer = best.scorer, model, best.pose
+    if verdict is Verdict.FOUND:
+        needed, richer = needed_model(best, model, scorer)
     model, pose = (needed, richer) if request.may_enrich else (model, best.pose)
-    if best.is_clear and pair.ndim == 2:
-        searched = Pair(searched.fixed.sharpened(), searched.moving.sharpened())
+    if _has_few_pixels(pair) or (best.is_clear and pair.ndim == 2):
+        searched = searched.sharpened()
     with stage(0.7, 1):
         fits = coarse_to_fine(searched, pose, partial(Fitter, model=model), metric, coarsest)
     pose = on_whole_pixels(fits[-1].pose, searched.fixed.frame, searched.moving.frame)
-    error = error_left(fits) if verdict is Verdict.FOUND else np.nan
-    if needed != model:
+    error = error_left(fits, scorer) if verdict is Verdict.FOUND else np.nan
+    # Edges of unlike contrasts never quite coincide, so there a richer model must gain much.
+    if needed != model and (
+        best.is_same_contrast or scorer.score(pose) < TIE * scorer.score(richer)
+    ):
         verdict, error = Verdict.MODEL_TOO_STIFF, distance(pose, richer, fits[0].fitter.places)
     error *= pose.scale if is_swapped else 1
     score = fits[-1].equations.score if best.is_same_contrast else score
@@ -151,25 +148,53 @@ def align_at_equal_pixels(pair: Pair, request: Request, start: Affine | None) ->
         return align(pair, request, start)
 
 
+def _bent(
+    pair: Pair, pose: Affine, best: Candidate, verdict: Verdict, request: Request
+) -> PairAlignment:
+    """The curve or the deformation that follows `pose`, and the verdict on the whole map."""
+    scorer, rough, holds = PoseScorer(pair, JUDGED_SIDES[pair.ndim]), best.correlation, True
+    if request.model == "quadratic":
+        mapping, error = fit_quadratic(scorer, pose, metric := metric_for(best))
+    else:
+        with stage(0, 0.75):
+            mapping, metric = deform(pair, pose, rough, request.smoothness)
+        with stage(0.75, 1):
+            back, _ = deform(pair.swapped(), pose.inverse(), rough, request.smoothness, True)
+        error, holds = checked(scorer, mapping, back, rough.is_same_contrast)
+    if verdict is not Verdict.FOUND:
+        error = np.nan
+    elif not holds:
+        verdict = Verdict.UNSTEADY_DEFORMATION
+    return PairAlignment(mapping, verdict, request.model, rough.score, metric.name, error)
+
+
+def _has_few_pixels(pair: Pair) -> bool:
+    return pair.size < FEW_PIXELS * pair.finest
+
+
 def _of_the_specimen(search: Search, is_nearby: bool, is_bent: bool) -> Finding:
     """The search's finding, checked against the part of the images that it matches least."""
 
-    def run(each: Search) -> Finding:
-        return each.nearby() if is_nearby else each.anywhere()
+    def run(each: Search, most_rounds: int | None = None) -> Finding:
+        return each.nearby() if is_nearby else each.anywhere(most_rounds)
 
     with stage(0, 0.7):
         finding = run(search)
+    if finding.verdict is not Verdict.FOUND and _has_few_pixels(search.pair):
+        with stage(0.7, 0.7):
+            sharper = run(search.of(search.pair.sharpened()), most_rounds=1)
+        finding = sharper if sharper.verdict is Verdict.FOUND else finding
     best = finding.candidate
     if best is None or (rest := without_marks(search.pair, best.pose)) is None:
         return finding
     with stage(0.7, 1):
         significance, _ = PoseScorer(rest, JUDGED_SIDES[2]).against_shifts(best.pose)
         if significance < BORNE_OUT:
-            again = run(Search(rest, search.model, search.mirrored, search.expected))
+            again = run(search.of(rest))
             return again if again.candidate else replace(finding, verdict=Verdict.ONLY_MARKS)
         if is_bent:  # Its parts differ in pose with or without marks.
             return finding
-        again = Search(rest, search.model, search.mirrored, best.pose).nearby()
+        again = search.of(rest, best.pose).nearby()
     if again.verdict is Verdict.FOUND and again.candidate:
         moved = distance(best.pose, again.candidate.pose, best.fit.fitter.places)
         if moved > BORNE_OUT * again.candidate.fit.error:

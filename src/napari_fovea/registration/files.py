@@ -15,7 +15,7 @@ from napari_fovea.core.numerics.transforms import Affine, Deformation, SpatialMa
 from napari_fovea.registration.itk_export import export, is_export
 from napari_fovea.registration.transform import Drift, Transform
 
-FORMAT, FORMAT_VERSION = "fovea-transform", 1
+FORMAT, FORMAT_VERSION = "fovea-transform", 2
 # Parsed JSON takes several times the file's size.
 PARSING_FACTOR = 8
 
@@ -87,6 +87,8 @@ def _as_json(transform: Transform | Drift) -> str:
         "moving": frames[0].moving.as_plain(),
         "mappings": [_mapping_record(frame.mapping) for frame in frames],
     }
+    if isinstance(transform, Drift):
+        saved |= {"along": transform.along, "line_offset": transform.line_offset}
     entries = (f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in saved.items())
     return "{\n" + ",\n".join(entries) + "\n}\n"
 
@@ -105,7 +107,12 @@ def _parsed(saved: dict[str, Any]) -> Transform | Drift:
     if not 2 <= ndim <= min(len(fixed.axes), len(moving.axes)):
         raise ValueError(ndim)
     frames = tuple(Transform(_mapping(record, ndim), fixed, moving) for record in saved["mappings"])
-    return Drift(frames) if saved["kind"] == "drift" else frames[0]
+    if saved["kind"] != "drift":
+        return frames[0]
+    along, offset = saved.get("along", "T"), float(saved.get("line_offset", 0))
+    if along not in ("T", "Z")[: 4 - ndim] or not abs(offset) <= moving.size("X"):
+        raise ValueError(along, offset)
+    return Drift(frames, along, offset)
 
 
 def _grid(record: dict[str, Any]) -> Grid:

@@ -1,6 +1,7 @@
 """Transforms for ITK and the programs built on it: a text file, or a displacement field."""
 
 import gzip
+import warnings
 from math import prod
 from pathlib import Path
 
@@ -10,12 +11,23 @@ from napari_fovea.core.errors import InputError
 from napari_fovea.core.execution.memory import require_memory
 from napari_fovea.core.execution.progress import checkpoint
 from napari_fovea.core.image.arrays import Float32Array
-from napari_fovea.core.image.units import parse_length
-from napari_fovea.core.numerics.transforms import Affine, Float64Array, affine_part, pixel_to_world
+from napari_fovea.core.image.units import parse_length, symbol
+from napari_fovea.core.numerics.transforms import (
+    Affine,
+    Float64Array,
+    SpatialMap,
+    between,
+    pixel_to_world,
+    unit_change,
+)
 from napari_fovea.registration.transform import Drift, Transform
 
 TEXT_SUFFIX, FIELD_SUFFIXES = ".tfm", (".mha", ".nii", ".nii.gz")
-ROWS_AT_ONCE = 256
+PIXELS_AT_ONCE = 1 << 18
+SLICE_WARNING = (
+    "This transform is 2D, and ITK opens a single DICOM slice as a volume, which cannot take it: "
+    "take the plane out of each axial slice first, as image[:, :, 0] does in SimpleITK."
+)
 
 
 def is_export(path: Path) -> bool:
@@ -26,54 +38,37 @@ def export(transform: Transform | Drift, name: str, path: Path, unit: str) -> No
     """Write to `path` in the format that `name` ends in, with lengths in `unit`."""
     if isinstance(transform, Drift):
         raise InputError("An export for ITK holds one transform: save a drift as .json.")
-    spaces = _ItkSpaces(transform, parse_length(unit))
-    if name.lower().endswith(TEXT_SUFFIX):
-        if not transform.is_linear:
-            raise InputError(
-                "A .tfm file holds one linear transform: export this one as a displacement field "
-                "(.nii.gz or .mha), or save it as .json."
-            )
-        path.write_text(_as_text(spaces.matrix()), encoding="utf-8")
-    elif name.lower().endswith(".mha"):
-        _write_metaimage(spaces.field(), _in_itk_order(spaces.to_fixed), path)
+    unit, space, name = parse_length(unit), transform.space, name.lower()
+    after, before = (unit_change(grid, space, unit) for grid in (transform.moving, transform.fixed))
+    mapping = between(after, transform.mapping, before.inverse())
+    if space == "YX" and symbol(transform.unit) == "mm":
+        warnings.warn(SLICE_WARNING, stacklevel=3)
+    if not name.endswith(TEXT_SUFFIX):
+        to_world = pixel_to_world(transform.fixed, space, unit)
+        field = _field(mapping, to_world, transform.fixed.sizes(space))
+        content = (_as_metaimage if name.endswith(".mha") else _as_nifti)(
+            field, _in_itk_order(to_world)
+        )
+        path.write_bytes(gzip.compress(content, 1) if name.endswith(".gz") else content)
+    elif isinstance(mapping, Affine):
+        path.write_text(_as_text(_in_itk_order(mapping)), encoding="utf-8")
     else:
-        _write_nifti(spaces.field(), _in_itk_order(spaces.to_fixed), name, path)
+        raise InputError(
+            "A .tfm file holds one linear transform: export this one as a displacement field "
+            "(.nii.gz or .mha), or save it as .json."
+        )
 
 
-class _ItkSpaces:
-    """The two worlds as ITK has them. It opens a slice with a place in 3D as a volume."""
-
-    def __init__(self, transform: Transform, unit: str) -> None:
-        grids, space = (transform.fixed, transform.moving), transform.space
-        if grids[0].axes != grids[1].axes:
-            raise InputError(
-                "One image is a slice with a place in 3D and the other is a plain 2D plane, which "
-                "ITK cannot register to each other: save this transform as .json."
-            )
-        self.transform, self.shape = transform, grids[0].shape
-        self.to_fixed, self.to_moving = (pixel_to_world(grid, grid.axes, unit) for grid in grids)
-        self._own = [Affine(grid.reordered(space).affine) for grid in grids]
-
-    def matrix(self) -> Float64Array:
-        in_pixels = self._own[1].inverse() @ affine_part(self.transform.mapping) @ self._own[0]
-        lifted = np.eye(len(self.shape) + 1)
-        lifted[-len(in_pixels.matrix) :, -len(in_pixels.matrix) :] = in_pixels.matrix
-        return _in_itk_order(self.to_moving @ Affine(lifted) @ self.to_fixed.inverse())
-
-    def field(self) -> Float32Array:
-        """How far each fixed pixel goes, as (*shape, ndim) with x first."""
-        ndim, own = len(self.shape), len(self.transform.space)
-        require_memory(12 * ndim * prod(self.shape))
-        field = np.empty((prod(self.shape), ndim), np.float32)
-        for start in range(0, len(field), count := ROWS_AT_ONCE * self.shape[-1]):
-            checkpoint()
-            flat = np.arange(start, min(start + count, len(field)))
-            pixels = np.stack(np.unravel_index(flat, self.shape), axis=-1).astype(float)
-            places = self.to_fixed.map_points(pixels)
-            reached = self.transform.map_points(self._own[0].map_points(pixels[:, -own:]))
-            pixels[:, -own:] = self._own[1].inverse().map_points(reached)
-            field[flat] = (self.to_moving.map_points(pixels) - places)[:, ::-1]
-        return field.reshape(*self.shape, ndim)
+def _field(mapping: SpatialMap, to_world: Affine, shape: tuple[int, ...]) -> Float32Array:
+    """How far each fixed pixel goes, as (*shape, ndim) with x first."""
+    require_memory(12 * len(shape) * prod(shape))
+    field = np.empty((prod(shape), len(shape)), np.float32)
+    for start in range(0, len(field), PIXELS_AT_ONCE):
+        checkpoint()
+        flat = np.arange(start, min(start + PIXELS_AT_ONCE, len(field)))
+        places = to_world.map_points(np.stack(np.unravel_index(flat, shape), axis=-1))
+        field[flat] = (mapping.map_points(places) - places)[:, ::-1]
+    return field.reshape(*shape, -1)
 
 
 def _in_itk_order(mapping: Affine) -> Float64Array:
@@ -96,7 +91,7 @@ def _as_text(matrix: Float64Array) -> str:
     )
 
 
-def _write_metaimage(field: Float32Array, to_world: Float64Array, path: Path) -> None:
+def _as_metaimage(field: Float32Array, to_world: Float64Array) -> bytes:
     ndim, steps = field.ndim - 1, Affine(to_world).steps
     header = (
         f"ObjectType = Image\nNDims = {ndim}\nBinaryData = True\nBinaryDataByteOrderMSB = False\n"
@@ -105,10 +100,10 @@ def _write_metaimage(field: Float32Array, to_world: Float64Array, path: Path) ->
         f"DimSize = {_numbers(np.array(field.shape[-2::-1]))}\n"
         f"ElementNumberOfChannels = {ndim}\nElementType = MET_FLOAT\nElementDataFile = LOCAL\n"
     )
-    path.write_bytes(header.encode() + field.astype("<f4").tobytes())
+    return header.encode() + field.astype("<f4").tobytes()
 
 
-def _write_nifti(field: Float32Array, to_world: Float64Array, name: str, path: Path) -> None:
+def _as_nifti(field: Float32Array, to_world: Float64Array) -> bytes:
     """As ANTs writes one: the grid is in NIfTI's world, and the vectors stay in ITK's."""
     import nibabel  # Slow to import.
 
@@ -117,6 +112,4 @@ def _write_nifti(field: Float32Array, to_world: Float64Array, name: str, path: P
     vectors = np.moveaxis(field.T, 0, -1).reshape(*field.shape[-2::-1], *[1] * (4 - ndim), ndim)
     image = nibabel.Nifti1Image(vectors, np.diag([-1, -1, 1, 1]) @ affine)
     image.header.set_intent("vector")
-    path.write_bytes(
-        gzip.compress(image.to_bytes(), 1) if name.lower().endswith(".gz") else image.to_bytes()
-    )
+    return bytes(image.to_bytes())

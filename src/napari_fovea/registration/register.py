@@ -48,6 +48,8 @@ ChannelSetting = Annotated[Channel, Display(advanced=True, unset="All")]
 LINEAR_CHOICES = ("auto", "translation", "rigid", "similarity", "affine")
 # In mm. Smaller pixels are a microscope's, whose magnification can differ between two images.
 SMALLEST_SCANNED_PIXEL = 0.02
+# In pixels of the coarser image.
+VISIBLE_ERROR = 2.0
 WAYS_OUT = {
     Verdict.BLANK: "Choose another channel or time point.",
     Verdict.UNRELATED: "Check the pixel sizes, choose a freer model, or add paired points.",
@@ -219,6 +221,9 @@ def register(
     advice = WAYS_OUT.get(found.verdict, "").format(needed=found.needed_model)
     if reliable and found.model != first:
         advice = f"They differ by more than '{first}' allows, so '{found.model}' was fitted."
+    pixel = max(pixel_to_world(each.grid, space, transform.unit).scale for each in (fixed, moving))
+    if reliable and found.model != "deformable" and found.error > VISIBLE_ERROR * pixel:
+        advice = f"{advice} Parts of them still differ: 'deformable' may fit them closer.".strip()
     details = image.details
     if not reliable:
         doubt = {(at["T"], at["C"]): found.verdict.flag for at in image.grid.positions("TC")}

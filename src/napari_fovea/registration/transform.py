@@ -59,8 +59,8 @@ class Transform:
         """From a `mapping` that has both worlds in the fixed image's unit of length."""
         space, unit = "ZYX"[-mapping.ndim :], fixed.length_unit
         to_own = unit_change(moving, space, unit).inverse()
-        grids = (grid.reordered("ZYX" if "Z" in grid.axes else space) for grid in (fixed, moving))
-        return cls(between(to_own, mapping, unit_change(fixed, space, unit)), *grids)
+        own, other = (one.reordered("ZYX" if "Z" in one.axes else space) for one in (fixed, moving))
+        return cls(between(to_own, mapping, unit_change(fixed, space, unit)), own, other)
 
     @property
     def space(self) -> str:

@@ -42,9 +42,6 @@ EDGE_SENSITIVITY = 3.0
 # The absolute value in the loss is rounded off below this strain.
 SLIDING_STRAIN = 0.1
 STEADY_POLARITY = 0.7
-# A round trip may miss by this share of the image, or these pixels, at all but a few places.
-ROUND_TRIP_SHARE, ROUND_TRIP_PIXELS, STRAY_SHARE = 0.02, 3.0, 0.1
-CHECKED_SIDES = {2: 100, 3: 32}
 
 
 @dataclass(frozen=True)
@@ -94,23 +91,6 @@ def deform(
         nodes, mapping = lattice.nodes, unfolded(lattice.mapping(field))
         field = np.tensordot(pose.inverse().linear.astype(np.float32), mapping.field, 1)
     return mapping, metric
-
-
-def round_trip(
-    pair: Pair, mapping: Deformation, rough: NormalEquations, smoothness: float
-) -> tuple[float, bool]:
-    """The error left by `mapping`, and whether a deformation fitted the other way bears it out."""
-    back, _ = deform(pair.swapped(), mapping.affine.inverse(), rough, smoothness, is_check=True)
-    level = pair.fixed.at(pair.spacing_for(CHECKED_SIDES[pair.ndim]))
-    seen = pair.moving.at(level.spacing * mapping.affine.scale).seen_from(level, mapping)
-    # An empty ground has no true place, so the places with the most detail are checked.
-    detail = np.abs(level.detail.values + 0 * seen)
-    if np.isnan(detail).all():
-        return float("nan"), False
-    places = level.to_world.map_points(np.argwhere(detail >= np.nanmedian(detail))[::3])
-    misses = np.linalg.norm(back.map_points(mapping.map_points(places)) - places, axis=1)
-    tolerance = max(ROUND_TRIP_SHARE * pair.size, ROUND_TRIP_PIXELS * pair.finest)
-    return float(np.sqrt(np.mean(misses**2))), bool(np.mean(misses > tolerance) < STRAY_SHARE)
 
 
 def _local_metric(rough: NormalEquations) -> Metric:

@@ -23,7 +23,7 @@ def jacobian_determinant(mapping: Deformation) -> Float32Array:
         np.gradient(field, axis=1 + axis) if field.shape[1 + axis] > 1 else 0 * field
         for axis in range(ndim)
     ]
-    volumes = np.linalg.det(np.moveaxis(slopes, (0, 1), (-1, -2)) + np.eye(ndim))
+    volumes = np.linalg.det(np.moveaxis(np.array(slopes), (0, 1), (-1, -2)) + np.eye(ndim))
     return np.asarray(volumes * mapping.affine.scale**ndim, np.float32)
 
 
@@ -37,7 +37,9 @@ def unfolded(mapping: Deformation) -> Deformation:
         if done < SMOOTHING_ROUNDS:
             share = np.minimum(2 * gaussian(ndi.binary_dilation(squeezed).astype("f4"), sigma), 1)
             field = field + share * (gaussian(field, [0] + [sigma] * mapping.ndim) - field)
-        mapping = replace(mapping, field=field if done < SMOOTHING_ROUNDS else field / 2)
+        else:
+            field = field / np.float32(2)
+        mapping = replace(mapping, field=field)
     return replace(mapping, field=np.zeros_like(mapping.field))
 
 

@@ -8,8 +8,9 @@ from napari_fovea.core.numerics.transforms import Affine, Deformation, Float64Ar
 from napari_fovea.registration.deformable.jacobian import unfolded
 from napari_fovea.registration.linear.final_refinement import error_left
 from napari_fovea.registration.linear.refinement import GaussNewton, coarse_to_fine
+from napari_fovea.registration.linear.verdict import PoseScorer
 from napari_fovea.registration.similarity.correlation import Metric
-from napari_fovea.registration.similarity.frames import Frame, Pair
+from napari_fovea.registration.similarity.frames import Frame
 
 # The polynomial is kept at nodes, between which it strays by under a thousandth of its size.
 NODES_ACROSS = {2: 65, 3: 25}
@@ -21,8 +22,8 @@ class QuadraticFitter(GaussNewton[Deformation]):
     def __init__(self, fixed: Frame) -> None:
         super().__init__(fixed)
         terms = monomials(self.places, fixed)
-        self.jacobian = np.kron(fixed.to_index.linear, terms[:, None])
-        self.gram = np.kron(np.eye(len(self.sides)), terms.T @ terms / len(terms))
+        self.jacobian = np.kron(fixed.to_index.linear, terms[:, None]).astype(float)
+        self.gram = np.kron(np.eye(len(self.sides)), terms.T @ terms / len(terms)).astype(float)
         self.gram += 1e-6 * np.eye(len(self.gram))  # A thin slab has too few patches across it.
 
     def advanced(self, pose: Deformation, amounts: Float64Array) -> Deformation:
@@ -30,13 +31,11 @@ class QuadraticFitter(GaussNewton[Deformation]):
         return displaced(pose, monomials(pose.node_places, self.fixed) @ moves)
 
 
-def fit_quadratic(
-    pair: Pair, pose: Affine, metric: Metric, coarsest: float
-) -> tuple[Deformation, float]:
-    """The polynomial that follows `pose`, and the error that it leaves."""
-    start = undeformed(pose, pair.fixed.frame)
-    fits = coarse_to_fine(pair, start, QuadraticFitter, metric, coarsest)
-    return unfolded(fits[-1].pose), error_left(fits)
+def fit_quadratic(scorer: PoseScorer, pose: Affine, metric: Metric) -> tuple[Deformation, float]:
+    """The polynomial that follows `pose` for the scorer's pair, and the error that it leaves."""
+    start = undeformed(pose, scorer.pair.fixed.frame)
+    fits = coarse_to_fine(scorer.pair, start, QuadraticFitter, metric, scorer.fixed.spacing)
+    return unfolded(fits[-1].pose), error_left(fits, scorer)
 
 
 def monomials(points: Float64Array, frame: Frame) -> Float64Array:

@@ -8,10 +8,10 @@ import numpy as np
 from napari_fovea.core.numerics.transforms import Affine, corners
 from napari_fovea.registration.linear.models import LinearModel, distance
 from napari_fovea.registration.linear.refinement import ROUGHLY_SETTLED, Fit, Fitter, Map
-from napari_fovea.registration.linear.verdict import Candidate
+from napari_fovea.registration.linear.verdict import Candidate, PoseScorer
 from napari_fovea.registration.similarity.correlation import SAME_CONTRAST, Metric
 from napari_fovea.registration.similarity.frames import Frame
-from napari_fovea.registration.similarity.orientation import BROAD_ORIENTATION, EDGE_ORIENTATION
+from napari_fovea.registration.similarity.orientation import EDGE_ORIENTATION
 
 MODELS: tuple[LinearModel, ...] = get_args(LinearModel)
 # A richer model is needed if the simpler one's error is this many times its own, and if it moves
@@ -25,12 +25,12 @@ WHOLE_PIXEL = 0.02
 
 def metric_for(candidate: Candidate) -> Metric:
     """Values are compared where the contrast is alike, and else the directions of edges."""
-    if candidate.is_same_contrast:
-        return SAME_CONTRAST
-    return EDGE_ORIENTATION if candidate.pose.ndim == 2 else BROAD_ORIENTATION
+    return SAME_CONTRAST if candidate.is_same_contrast else EDGE_ORIENTATION
 
 
-def needed_model(candidate: Candidate, model: LinearModel) -> tuple[LinearModel, Affine]:
+def needed_model(
+    candidate: Candidate, model: LinearModel, scorer: PoseScorer
+) -> tuple[LinearModel, Affine]:
     """The simplest model from `model` on that an affine fit does not clearly beat, and its pose."""
     pair, level, metric = candidate.pair, candidate.fit.fitter.fixed, metric_for(candidate)
     moving = pair.moving.at(level.spacing * candidate.pose.scale)
@@ -44,18 +44,19 @@ def needed_model(candidate: Candidate, model: LinearModel) -> tuple[LinearModel,
     affine = fitted("affine")
     places = affine.fitter.places[affine.equations.pixels > 0]
     for simpler in MODELS[MODELS.index(model) : -1]:
-        pose = candidate.pose if simpler == model else fitted(simpler).pose
+        pose = fitted(simpler).pose
         gaps = np.linalg.norm(affine.pose.map_points(places) - pose.map_points(places), axis=1)
         is_visible = gaps.max(initial=0) > VISIBLE_MOVE * pair.finest
-        if not (is_visible and distance(pose, affine.pose, places) > CLEAR_GAIN * affine.error):
+        gain = distance(pose, affine.pose, places)
+        if not (is_visible and gain > CLEAR_GAIN * error_left([affine], scorer)):
             return simpler, pose
     return "affine", affine.pose
 
 
-def error_left(fits: Sequence[Fit[Map]]) -> float:
-    """The error of the last of these ever finer fits, on the level that can measure it."""
+def error_left(fits: Sequence[Fit[Map]], scorer: PoseScorer) -> float:
+    """The error of the last of these ever finer fits, by whichever measure reaches it."""
     coarse = (fit for fit in fits if fit.misfit > MEASURABLE * fit.fitter.fixed.spacing)
-    return next(coarse, fits[-1]).error
+    return max(next(coarse, fits[-1]).error, scorer.regional_shift(fits[-1].pose))
 
 
 def on_whole_pixels(pose: Affine, fixed: Frame, moving: Frame) -> Affine:

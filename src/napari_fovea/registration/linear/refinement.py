@@ -149,7 +149,7 @@ class GaussNewton(ABC, Generic[Map]):
             step = self._bounded_step(self.normal_matrix(found), gradient)
             if previous is not None:
                 # Noise inflates the Hessian and shortens the steps: the last two show by how much.
-                left = (step @ self.gram @ previous) / (previous @ self.gram @ previous)
+                left = float((step @ self.gram @ previous) / (previous @ self.gram @ previous))
                 gain = min(max(gain / max(1 - left, 1e-3), 0.5), LARGEST_GAIN)
             length = float(np.sqrt(step @ self.gram @ step)) / self.fixed.spacing
             if length * gain > LONGEST_STEP:
@@ -166,7 +166,7 @@ class GaussNewton(ABC, Generic[Map]):
             step = np.linalg.solve(normal + damping * self.gram, gradient)
             if (length := step @ self.gram @ step) <= longest:
                 break
-            damping = max(2 * damping, (step @ gradient) / length / 2)
+            damping = max(2 * damping, float(step @ gradient / length) / 2)
         return np.asarray(step)
 
 

@@ -20,7 +20,7 @@ from napari_fovea.registration.linear.pose_search import (
     turns_in_space,
 )
 from napari_fovea.registration.linear.refinement import ROUGHLY_SETTLED, Fitter
-from napari_fovea.registration.linear.verdict import SEARCHED_BAR, Candidate, PoseScorer, Verdict
+from napari_fovea.registration.linear.verdict import TIE, Candidate, PoseScorer, Verdict
 from napari_fovea.registration.similarity.frames import Pair
 from napari_fovea.registration.similarity.orientation import BROAD_ORIENTATION, EDGE_ORIENTATION
 from napari_fovea.registration.template.eigen_templates import EigenTemplates
@@ -39,8 +39,8 @@ TEMPLATE_RATIO = 1.5
 LONGEST_EDGE = {2: 3.0, 3: 1.8}
 # A pose whose scale leaves this range in refinement is collapsing onto some blob.
 SCALE_DRIFT = (0.6, 1.6)
-# A pose is near the expected one within this share of the image's size.
-NEARBY = 0.15
+# A pose is near the expected one within this share of the way from centre to corner.
+NEARBY = 0.2
 # In degrees: how differently a patient may lie in two scanners.
 UPRIGHT = 30
 # How many pixels across the smaller image is when it is judged, and when a nearby fit starts.
@@ -95,7 +95,7 @@ class Search:
         if mirrored:  # The quick rounds would settle for the near symmetry of a body.
             self.rounds = [each for each in self.rounds if not each.is_quick]
 
-    def anywhere(self) -> Finding:
+    def anywhere(self, most_rounds: int | None = None) -> Finding:
         """Try ever wider rounds of poses, until one stands out."""
         finding, kept = Finding(Verdict.UNRELATED), []
         if self.pair.ndim == 3:
@@ -103,7 +103,7 @@ class Search:
             kept = self.from_expected()
             if kept and kept[0].is_clear and not self.mirrored:
                 finding = self.decide(kept, self.scorer_at(JUDGED_SIDES[3]))
-        for place, current in enumerate(self.rounds):
+        for place, current in enumerate(self.rounds[:most_rounds]):
             if finding.verdict is Verdict.FOUND:
                 break
             with stage(place / len(self.rounds), (place + 1) / len(self.rounds)):
@@ -113,6 +113,10 @@ class Search:
                 if latest.candidate:
                     finding = latest
         return finding
+
+    def of(self, pair: Pair, expected: Affine | None = None) -> "Search":
+        """The same search on another `pair`."""
+        return Search(pair, self.model, self.mirrored, expected or self.expected)
 
     def nearby(self) -> Finding:
         """Refine the expected pose alone. The user has ruled out every distant one."""
@@ -157,7 +161,7 @@ class Search:
         if verdict is Verdict.FOUND:
             return Finding(verdict, best)
         if verdict is Verdict.AMBIGUOUS:
-            guesses = [each for each in candidates if each.score >= SEARCHED_BAR[1] * best.score]
+            guesses = [each for each in candidates if each.score >= TIE * best.score]
             return Finding(verdict, min(guesses, key=self.moved_by))
         return Finding(verdict, next(filter(self.is_placed, candidates), None))
 
@@ -165,7 +169,10 @@ class Search:
         return distance(self.expected, candidate.pose, self.pair.fixed.frame.corners)
 
     def is_near(self, candidate: Candidate) -> bool:
-        return self.moved_by(candidate) < NEARBY * self.pair.size
+        frame = self.pair.fixed.frame
+        return self.moved_by(candidate) < NEARBY * float(
+            np.linalg.norm(frame.corners[0] - frame.centre)
+        )
 
     def is_placed(self, candidate: Candidate) -> bool:
         """Whether these are volumes that lay about where `candidate` puts them."""

@@ -11,19 +11,26 @@ from scipy import fft
 
 from napari_fovea.core.image.arrays import Float32Array
 from napari_fovea.core.numerics.filters import gaussian
-from napari_fovea.core.numerics.transforms import Affine
+from napari_fovea.core.numerics.transforms import Affine, SpatialMap, affine_part
 from napari_fovea.registration.linear.models import distance
-from napari_fovea.registration.linear.refinement import Fit, Fitter, GaussNewton
-from napari_fovea.registration.similarity.correlation import ANY_CONTRAST, NormalEquations
+from napari_fovea.registration.linear.refinement import REGIONS_ACROSS, Fit, Fitter, GaussNewton
+from napari_fovea.registration.similarity.correlation import (
+    ANY_CONTRAST,
+    NormalEquations,
+    best_shift,
+)
 from napari_fovea.registration.similarity.frames import Pair
 from napari_fovea.registration.similarity.orientation import orientation_field
 
 TREND_SIGMAS = {2: 6.0, 3: 2.0}
 # Poses are rivals once they differ by this share of the image, and by this many pixels.
 DISTINCT_SHARE, DISTINCT_PIXELS = 0.05, 4.0
-# A pose must be this many standard deviations above chance, and every other pose must stay below
-# this share of its score. Chance has fewer poses to choose from near the one that was expected.
-NEARBY_BAR, SEARCHED_BAR = (7.0, 0.9), (9.5, 0.8)
+# A pose must be this many standard deviations above chance. Chance has more poses to choose from
+# in a search, and most in a volume.
+SIGNIFICANT, NEARBY_SIGNIFICANT = {2: 9.5, 3: 12.0}, 7.0
+# Another pose ties with the best one from this share of its score on.
+TIE, NEARBY_TIE = 0.8, 0.9
+SMALLEST_REGION, REGION_SIGNIFICANT = 14, 4.5
 # With the same contrast, no other pose can better this agreement.
 CLEAR_AGREEMENT = {2: 0.3, 3: 0.5}
 
@@ -54,13 +61,17 @@ class Candidate:
     """A refined pose, and the correlation of the two orientation fields over the pixels shared."""
 
     fit: Fit[Affine]
-    pair: Pair
+    scorer: "PoseScorer"
     agreement: float
     pixels: float
 
     @property
     def pose(self) -> Affine:
         return self.fit.pose
+
+    @property
+    def pair(self) -> Pair:
+        return self.scorer.pair
 
     @property
     def score(self) -> float:
@@ -101,7 +112,7 @@ class PoseScorer:
         self._energy = np.square(self.field).sum(axis=0).ravel()
 
     def candidate(self, fit: Fit[Affine]) -> Candidate:
-        return Candidate(fit, self.pair, *self._agreement(self._moving_field(fit.pose)))
+        return Candidate(fit, self, *self._agreement(self._moving_field(fit.pose)))
 
     def score(self, pose: Affine) -> float:
         agreement, pixels = self._agreement(self._moving_field(pose))
@@ -128,12 +139,41 @@ class PoseScorer:
         deviation = float(distant.std()) / sqrt(shared.mean())
         return height / deviation, float(distant.max()) / height
 
+    def regional_shift(self, pose: SpatialMap) -> float:
+        """How far the regions that match anywhere are from their match, as a root mean square.
+
+        This block matching sees only whole pixels, but sees further than `Fit.misfit`.
+        """
+        across, ndim = REGIONS_ACROSS[pose.ndim], pose.ndim
+        counts = np.clip(np.array(self.fixed.shape) // SMALLEST_REGION, 1, across)
+        sides, axes = self.fixed.shape // counts, range(-ndim, 0)
+        fields = np.stack([self.field, self._moving_field(pose)])
+        fields = fields[tuple(map(slice, (*fields.shape[:2], *counts * sides)))]
+        blocks = fields.reshape(2, -1, *np.ravel([counts, sides], "F"))
+        blocks = np.moveaxis(blocks, range(2, 2 + 2 * ndim, 2), range(2, 2 + ndim))
+        shared = (blocks[:, 0] != 0).all(axis=0)
+        spectra = fft.rfftn(blocks * shared, axes=axes)
+        surfaces = fft.irfftn((spectra[0].conj() * spectra[1]).sum(axis=0), sides, axes)
+        shares = shared.reshape(counts.prod(), -1).mean(axis=1)
+        lengths = [
+            np.linalg.norm(best_shift(surface) * self.fixed.spacings)
+            * (surface.flat[0] < TIE * surface.max())
+            for surface, share in zip(surfaces.reshape(-1, *sides), shares, strict=True)
+            if surface.max() * sqrt(share) > REGION_SIGNIFICANT * surface.std()
+        ]
+        if len(lengths) < 3:
+            return 0.0
+        # The furthest few may hold a caption, or a vessel that matches its neighbour.
+        capped = np.minimum(lengths, np.quantile(lengths, 0.8, method="lower"))
+        return float(np.sqrt(np.mean(capped**2)))
+
     def verdict(
         self, best: Candidate, rivals: Sequence[Candidate] | None, is_nearby: bool
     ) -> Verdict:
         """`rivals` is None if distant poses were ruled out beforehand."""
         significance, repeat = self.against_shifts(best.pose)
-        needed, tie = NEARBY_BAR if is_nearby else SEARCHED_BAR
+        needed = NEARBY_SIGNIFICANT if is_nearby else SIGNIFICANT[best.pose.ndim]
+        tie = NEARBY_TIE if is_nearby else TIE
         # A pattern that repeats is never far above its own shifts, however well it matches.
         if significance < needed and not (repeat > tie and best.is_clear):
             return Verdict.UNRELATED
@@ -155,8 +195,8 @@ class PoseScorer:
         agreement = np.vdot(self.field, warped) / np.sqrt(max(energies, 1e-12))
         return float(agreement), float(shared.sum())
 
-    def _moving_field(self, pose: Affine) -> Float32Array:
-        moving = self.pair.moving.at(self.fixed.spacing * pose.scale)
+    def _moving_field(self, pose: SpatialMap) -> Float32Array:
+        moving = self.pair.moving.at(self.fixed.spacing * affine_part(pose).scale)
         return _local_orientations(moving.detail.seen_from(self.fixed, pose))
 
 

@@ -95,7 +95,9 @@ class Pyramid:
     def __init__(self, frame: Frame) -> None:
         self.frame = frame
         self.levels: list[Frame] = []
+        self._halved: list[Frame] = []
         while True:
+            self._halved.append(frame)
             halved = (frame.spacings < 1.5 * frame.spacing) & (
                 np.array(frame.shape) >= SHORTEST_HALVED
             )
@@ -109,11 +111,14 @@ class Pyramid:
             frame = Frame(smaller, frame.to_world @ Affine.of(np.diag(steps)))
         self._spacings = np.log([level.spacing for level in self.levels])
 
-    def sharpened(self) -> "Pyramid":
-        """With less blur on the finest level: a shorter reach, but a more exact fit."""
-        sharp, frame = copy(self), self.frame
-        values = blurred(frame.values, LIGHT_BLUR * np.minimum(frame.spacing / frame.spacings, 1))
-        sharp.levels = [Frame(_trimmed(values), frame.to_world), *self.levels[1:]]
+    def sharpened(self, spacing: float = 0.0) -> "Pyramid":
+        """With less blur on the level at `spacing`: a shorter reach, but a more exact fit."""
+        sharp, place = copy(self), self.levels.index(self.at(max(spacing, self.frame.spacing)))
+        frame = self._halved[place]
+        # Every level but the first was blurred before it was halved.
+        sigmas = LIGHT_BLUR * np.minimum(frame.spacing / frame.spacings, 1) * (place == 0)
+        sharp.levels = self.levels.copy()
+        sharp.levels[place] = Frame(_trimmed(blurred(frame.values, sigmas)), frame.to_world)
         return sharp
 
     def at(self, spacing: float) -> Frame:
@@ -150,6 +155,10 @@ class Pair:
         levels = self.fixed.levels
         first, last = (levels.index(self.fixed.at(size)) for size in (coarsest, self.finest))
         return levels[last : max(first, last) + 1][::-1]
+
+    def sharpened(self) -> "Pair":
+        """With less blur on the finest level that both have."""
+        return Pair(self.fixed.sharpened(self.finest), self.moving.sharpened(self.finest))
 
     def swapped(self) -> "Pair":
         return Pair(self.moving, self.fixed)

@@ -153,13 +153,13 @@ def _fill_field(
                 field[4, at] = weight * third * np.float32(3**-0.5)
     for index in range(len(field)):
         part, total, count = field[index], zero, zero
-        for at in range(len(part)):
-            is_known = part[at] == part[at]
-            total += part[at] if is_known else zero
+        for x in range(len(part)):
+            is_known = part[x] == part[x]
+            total += part[x] if is_known else zero
             count += np.float32(is_known)
         mean = total / count
-        for at in range(len(part)):
-            part[at] = part[at] - mean if part[at] == part[at] else zero
+        for x in range(len(part)):
+            part[x] = part[x] - mean if part[x] == part[x] else zero
 
 
 @kernel

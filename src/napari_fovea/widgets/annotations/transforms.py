@@ -25,7 +25,7 @@ SMALL_SHARE, SEE_THROUGH = 0.75, 0.6
 def carrying(layer: NewLayer, found: Transform | Drift, fixed: Source, moving: Source) -> NewLayer:
     """`layer` with the transform that was `found` between two sources in its metadata."""
     drawn: Any = (
-        Drift(tuple(_as_drawn(frame, fixed, moving) for frame in found))
+        _drift_as_drawn(found, fixed, moving)
         if isinstance(found, Drift)
         else _as_drawn(found, fixed, moving)
     )
@@ -52,16 +52,24 @@ def drawn_grid(source: Source) -> Grid:
     return replace(source.grid, affine=source.matrix, units=units)
 
 
-def _as_drawn(found: Transform, fixed: Source, moving: Source) -> Transform:
-    def to_viewer(source: Source, axes: str) -> Affine:
-        drawn, taken = (grid.reordered(axes).affine for grid in (drawn_grid(source), source.grid))
-        return Affine(drawn @ np.linalg.inv(taken))
+def _drift_as_drawn(found: Drift, fixed: Source, moving: Source) -> Drift:
+    first = _as_drawn(found[0], fixed, moving)
+    before, after = _to_viewer(fixed, first.space).inverse(), _to_viewer(moving, first.space)
+    frames = (replace(first, mapping=between(after, one.mapping, before)) for one in found)
+    return replace(found, frames=tuple(frames))
 
+
+def _to_viewer(source: Source, axes: str) -> Affine:
+    drawn, taken = (grid.reordered(axes).affine for grid in (drawn_grid(source), source.grid))
+    return Affine(drawn @ np.linalg.inv(taken))
+
+
+def _as_drawn(found: Transform, fixed: Source, moving: Source) -> Transform:
     def in_viewer(grid: Grid, source: Source) -> Grid:
         units = drawn_grid(source).reordered(grid.axes).units
-        return replace(grid, affine=to_viewer(source, grid.axes).matrix @ grid.affine, units=units)
+        return replace(grid, affine=_to_viewer(source, grid.axes).matrix @ grid.affine, units=units)
 
-    before, after = to_viewer(fixed, found.space).inverse(), to_viewer(moving, found.space)
+    before, after = _to_viewer(fixed, found.space).inverse(), _to_viewer(moving, found.space)
     mapping = between(after, found.mapping, before)
     return Transform(mapping, in_viewer(found.fixed, fixed), in_viewer(found.moving, moving))
 
