@@ -1,4 +1,4 @@
-"""The field of view: the round, lit part of a fundus photograph, or all but a blank margin."""
+"""The field of view: the lit part of a photograph or radiograph, or all but a blank margin."""
 
 from dataclasses import dataclass
 
@@ -23,11 +23,19 @@ ROUND_TOLERANCE = 0.02
 CIRCLE_TRIALS = 64
 LEAST_PICTURE_SHARE = 0.4
 MOST_BLACK_SHARE = 0.002
+# An aperture holds this share of the picture at least, and is about convex.
+SMALLEST_APERTURE, LEAST_CONVEXITY = 0.3, 0.93
+# Just beyond an aperture's edge there is less than this share of the light just within it, where
+# there is this share of the brightest at least.
+MOST_LIGHT_BEYOND, LEAST_LIGHT_WITHIN = 0.35, 0.2
 
 
 @dataclass(frozen=True)
 class Field:
-    """Which pixels are inside, and the diameter in pixels of their circle, even if it is cut."""
+    """Which pixels are inside, and the diameter in pixels of their circle, even if it is cut.
+
+    An aperture's diameter is its longer side.
+    """
 
     inside: Mask
     diameter: float
@@ -38,15 +46,14 @@ def find_field(samples: Float32Array) -> Field | None:
     distance = gaussian(_distance_from_surround(samples), 0.8)
     lit = float(np.percentile(distance[::4, ::4], 90))
     for threshold in THRESHOLDS:
-        above = distance > threshold * lit
-        # Glare spills past the rim, so the rim is put where the light has fallen by half.
-        above &= distance > 0.5 * local_mean(distance, above, RIM_REACH * max(above.shape))
+        above = _lit_part(distance, threshold * lit)
         inside = _largest_solid(above)
         area = np.count_nonzero(inside)
         if area < SMALLEST_AREA_SHARE * inside.size:
             break
         circle = _fit_circle(inside)
-        if circle and np.count_nonzero(above & inside) >= LEAST_SOLIDITY * area:
+        is_solid = np.count_nonzero(above & inside) >= LEAST_SOLIDITY * area
+        if circle and is_solid and _is_dark_beyond(distance[::3, ::3], inside[::3, ::3]):
             (row, column), radius = circle
             rows, columns = np.ogrid[: len(inside), : inside.shape[1]]
             reach = (1 + ROUND_TOLERANCE) * radius
@@ -56,19 +63,47 @@ def find_field(samples: Float32Array) -> Field | None:
     return None
 
 
+def find_aperture(samples: Float32Array) -> Field | None:
+    """The lit part, of any convex shape, of (1 or 3 samples, Y, X) values with a dark border.
+
+    An X-ray collimator leaves such a border, and so does a wide-field retinal camera.
+    """
+    light = gaussian(samples.max(axis=0), 1.0)
+    sides = np.concatenate(
+        [light[:4].ravel(), light[-4:].ravel(), light[:, :4].ravel(), light[:, -4:].ravel()]
+    )
+    light = np.maximum(light - np.percentile(sides, 10), 0)
+    lit, reach = float(np.percentile(light[::4, ::4], 90)), max(0.01 * max(light.shape), 3)
+    for threshold in THRESHOLDS:
+        above = _lit_part(light, threshold * lit)
+        inside = _largest_solid(above)
+        area = np.count_nonzero(inside)
+        if not SMALLEST_APERTURE * inside.size < area < inside.size - min(inside.shape):
+            continue
+        hull = _spans(inside, 0) & _spans(inside, 1)  # Takes back a dark vessel at the edge.
+        within, beyond = hull & ~shrunk(hull, 2 * reach), shrunk(~hull, reach / 2)
+        is_solid = np.count_nonzero(above & inside) >= LEAST_SOLIDITY * area
+        is_convex = area >= LEAST_CONVEXITY * np.count_nonzero(
+            _spans(inside, 0) | _spans(inside, 1)
+        )
+        if is_solid and is_convex and beyond.any():
+            near = beyond & ~shrunk(~hull, 2 * reach)
+            outer = max(np.median(light[near]), np.percentile(light[beyond], 75))
+            inner = np.median(light[within])
+            if outer < MOST_LIGHT_BEYOND * inner and inner > LEAST_LIGHT_WITHIN * lit:
+                return Field(hull, max(np.count_nonzero(hull.any(axis)) for axis in (0, 1)))
+    return None
+
+
 def unpadded(plane: Float32Array) -> Mask:
     """All but the blank margin that registering or stitching leaves around a solid picture."""
     picture = plane > plane.min()
     area = np.count_nonzero(picture)
     if LEAST_PICTURE_SHARE * picture.size < area < picture.size - min(picture.shape):
-        spans = [
-            np.logical_or.accumulate(picture, axis)
-            & np.flip(np.logical_or.accumulate(np.flip(picture, axis), axis), axis)
-            for axis in (0, 1)
-        ]
+        spanned = _spans(picture, 0) | _spans(picture, 1)
         # A black background, unlike a margin, also shows between the things on it.
-        if np.count_nonzero(spans[0] | spans[1]) < (1 + MOST_BLACK_SHARE) * area:
-            return np.asarray(spans[0] | spans[1])
+        if np.count_nonzero(spanned) < (1 + MOST_BLACK_SHARE) * area:
+            return spanned
     return np.asarray(np.ones_like(picture))
 
 
@@ -78,6 +113,24 @@ def shrunk(field: Mask, margin: float) -> Mask:
         return field
     # A blurred straight edge has risen to 0.933 at 1.5 sigma inside it.
     return field & (gaussian(field.astype(np.float32), margin / 1.5) > 0.933)
+
+
+def _is_dark_beyond(light: Float32Array, inside: Mask) -> bool:
+    """Mere shading can have a round contour too."""
+    beyond = np.percentile(light[~inside], 75) if not inside.all() else np.inf
+    return bool(beyond < MOST_LIGHT_BEYOND * np.median(light[inside]))
+
+
+def _spans(mask: Mask, axis: int) -> Mask:
+    """From the first to the last pixel of `mask` on each line along `axis`."""
+    backwards = np.flip(np.logical_or.accumulate(np.flip(mask, axis), axis), axis)
+    return np.asarray(np.logical_or.accumulate(mask, axis) & backwards)
+
+
+def _lit_part(light: Float32Array, least: float) -> Mask:
+    """Glare spills past a rim, so the rim is put where the light has fallen by half."""
+    above = light > least
+    return above & (light > 0.5 * local_mean(light, above, RIM_REACH * max(light.shape)))
 
 
 def _distance_from_surround(samples: Float32Array) -> Float32Array:

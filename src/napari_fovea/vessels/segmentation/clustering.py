@@ -7,7 +7,8 @@ from napari_fovea.core.image.arrays import Float32Array
 
 CLASSES = 3
 BINS = 256
-ITERATIONS = 100
+ITERATIONS, SETTLED = 100, 1e-4
+MOST_VALUES = 100_000
 # The Gaussian kernel's sigma, as a share of the values' range.
 KERNEL_WIDTH = 0.6
 
@@ -22,12 +23,15 @@ def kernel_fuzzy_c_means(
         closeness = 1 / np.maximum(1 - similarity, 1e-12)
         membership = closeness / closeness.sum(axis=0)
         weights = counts * membership**2 * similarity
-        centres = weights @ levels / weights.sum(axis=1)
+        before, centres = centres, weights @ levels / weights.sum(axis=1)
+        if np.abs(centres - before).max() < SETTLED:
+            break
     return np.sort(centres)
 
 
 def class_boundaries(strengths: Float32Array) -> tuple[float, float]:
     """The strengths at which background gives way to faint vessel, and that to clear vessel."""
+    strengths = strengths[:: 1 + len(strengths) // MOST_VALUES]
     highest = float(np.percentile(strengths, 99.9)) if strengths.size else 0.0
     if highest <= 0:
         return 0.0, 0.0

@@ -12,22 +12,22 @@ from napari_fovea.core.execution.progress import staged_map
 from napari_fovea.core.image.arrays import Float32Array, Mask
 from napari_fovea.core.numerics.resize import resize, zoomed
 from napari_fovea.vessels.segmentation import contrast
-from napari_fovea.vessels.segmentation.scene import Kind, Scene
+from napari_fovea.vessels.segmentation.scene import Kind, Patch, Scene
 
 # The coarsest level's stride: the sides of what a network sees are multiples of it.
 STRIDE = 16
 COARSE_ZOOM = 1 / 3
 NARROWEST_COARSE = disk(3)
 # In logits. A dense bed of capillaries can look like one wide vessel from afar.
-COARSE_DOUBT = 1.0
+COARSE_LOGIT_BIAS = 1.0
 # A vessel that dives through a slice looks like a cell there, so that view must not overrule depth.
-LARGEST_FLAT_DOUBT = 1.0
+LOWEST_FLAT_LOGIT = -1.0
 # An upright vessel must also stand this many usual deviations above its slice.
 LEAST_UPRIGHT_CONTRAST, UPRIGHT_GAIN = 1.0, 4.0
 # Its height and width in coarse pixels: taller than a cell body.
 SMALLEST_UPRIGHT = (11, 3)
 # Its training labels were widened. With this, rendered vessels come out at their true width.
-FUNDUS_DOUBT = 0.5
+FUNDUS_LOGIT_BIAS = 0.5
 
 
 def model_path(kind: Kind) -> Path:
@@ -40,9 +40,7 @@ def network_vesselness(slices: Float32Array, field: Mask, scene: Scene) -> Float
 
     def logits_of(level: int) -> Float32Array:
         if scene.kind == "fundus":
-            sigma = contrast.RETINA_SURROUNDINGS
-            seen = contrast.local_contrast(-slices[level], field[level], sigma, scene.typical)
-            return _logits("fundus", seen[None]) - FUNDUS_DOUBT
+            return _fundus_logits(slices[level], field[level], scene.typical)
         around = slices.take(level + offsets, axis=0, mode="clip")
         fine = _fluorescence_logits(around, field[level], scene)
         return np.maximum(fine, _wide_vessel_logits(around, field[level], scene))
@@ -51,6 +49,23 @@ def network_vesselness(slices: Float32Array, field: Mask, scene: Scene) -> Float
     if scene.kind == "volume" and len(slices) * scene.z_step * COARSE_ZOOM >= STRIDE:
         np.maximum(logits, _upright_vessel_logits(slices, scene), out=logits)
     return np.asarray(expit(logits))
+
+
+def patch_vesselness(kind: Kind, patch: Patch) -> Float32Array:
+    """What one network alone makes of a patch. It is zero outside the field."""
+    values, field = patch
+    if kind == "fundus":
+        typical = contrast.typical_deviation(values, field, contrast.RETINA_SURROUNDINGS)
+        logits = _fundus_logits(values, field, typical)
+    else:
+        typical = contrast.typical_deviation(values, field, contrast.MICROSCOPY_SURROUNDINGS)
+        logits = _logits(kind, contrast.fluorescence_contrast(values[None], field, typical))
+    return np.asarray(expit(logits) * field)
+
+
+def _fundus_logits(plane: Float32Array, field: Mask, typical: float) -> Float32Array:
+    seen = contrast.local_contrast(-plane, field, contrast.RETINA_SURROUNDINGS, typical)
+    return _logits("fundus", seen[None]) - FUNDUS_LOGIT_BIAS
 
 
 def _upright_vessel_logits(slices: Float32Array, scene: Scene) -> Float32Array:
@@ -72,7 +87,7 @@ def _upright_vessel_logits(slices: Float32Array, scene: Scene) -> Float32Array:
     front = np.stack([from_side(plane) for plane in linear.transpose(1, 0, 2)], axis=1)
     side = np.stack([from_side(plane) for plane in linear.transpose(2, 0, 1)], axis=2)
     both = np.minimum(np.minimum(front, side), UPRIGHT_GAIN * (linear - LEAST_UPRIGHT_CONTRAST))
-    return resize(np.asarray(both - COARSE_DOUBT, np.float32), slices.shape)
+    return resize(np.asarray(both - COARSE_LOGIT_BIAS, np.float32), slices.shape)
 
 
 def _fluorescence_logits(planes: Float32Array, field: Mask, scene: Scene) -> Float32Array:
@@ -81,7 +96,7 @@ def _fluorescence_logits(planes: Float32Array, field: Mask, scene: Scene) -> Flo
     flat = _logits("microscopy", seen[:2])
     if scene.kind != "volume":
         return flat
-    both: Float32Array = np.maximum(flat, -LARGEST_FLAT_DOUBT) + _logits("volume", seen)
+    both: Float32Array = np.maximum(flat, LOWEST_FLAT_LOGIT) + _logits("volume", seen)
     return both / np.float32(2)
 
 
@@ -92,7 +107,7 @@ def _wide_vessel_logits(planes: Float32Array, field: Mask, scene: Scene) -> Floa
     logits = _fluorescence_logits(resize(planes, (len(planes), *shape)), inside, scene)
     # The coarse walls are too rough to trust, so they are drawn in, and narrow vessels vanish.
     wide = ndi.grey_erosion(ndi.grey_opening(logits, footprint=NARROWEST_COARSE), footprint=disk(1))
-    return resize(wide - COARSE_DOUBT, field.shape)
+    return resize(wide - COARSE_LOGIT_BIAS, field.shape)
 
 
 def _logits(kind: Kind, planes: Float32Array) -> Float32Array:

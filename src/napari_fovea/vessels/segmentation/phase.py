@@ -47,7 +47,7 @@ class Congruency:
     bright_lines: bool
 
 
-TUNED = Congruency((8.0, 16.0, 32.0), 8, epsilon=10.0, bright_lines=True)
+TUNED = Congruency((8.0, 16.0, 32.0), 6, epsilon=10.0, bright_lines=True)
 LITERAL = Congruency((3.0, 6.3, 13.2, 27.8), 6, epsilon=1e-4, bright_lines=False)
 
 

@@ -1,74 +1,91 @@
 """Whether a frame is good enough for its vessels to be measured."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from napari_fovea.core.execution.executors import is_in_memory
+from napari_fovea.core.execution.progress import staged_map
 from napari_fovea.core.image import Image
-from napari_fovea.core.image.arrays import Float32Array, Mask
-from napari_fovea.core.image.grid import Index
-from napari_fovea.core.image.pixels import load
-from napari_fovea.core.numerics.filters import gaussian
-from napari_fovea.core.numerics.resize import resize
-from napari_fovea.vessels.segmentation.contrast import RETINA_SURROUNDINGS, detail
-from napari_fovea.vessels.segmentation.result import Frame
+from napari_fovea.core.image.metadata import Flags, LazyFlags, derived_flags
+from napari_fovea.core.numerics.resize import local_mean
+from napari_fovea.vessels.retina.segmentation.quality import clarity_of
+from napari_fovea.vessels.segmentation.outline import FieldFinder
+from napari_fovea.vessels.segmentation.reading import Reading
 from napari_fovea.vessels.segmentation.scene import Scene
 
+NOT_VESSELS = "no vessels were found: if there are some, set their sign and width"
 DARK = "too dark: the vessels hardly rise above noise or rounding"
+HAZY = "too hazy: the vessels hardly stand out from the tissue"
 BLURRED = "too blurred: the vessels have no sharp walls"
-EMPTY = "no vessels were found"
 
-# Of the rise across vessel walls: over the noise, in grey levels, and over itself after a blur.
-LEAST_RISE_OVER_NOISE = 0.5
-LEAST_RISE_IN_LEVELS = 1.0
 # Wide vessels under a microscope have soft walls even in focus.
-LEAST_SHARPNESS = {"fundus": 1.6, "microscopy": 1.3, "volume": 1.3}
-# An empty frame is called dark if it has fewer grey levels than this, but more than one.
-FEWEST_LEVELS = 12
-# A fundus always has more vessel than this share of its field.
-LEAST_RETINAL_SHARE = 0.01
-WALL_SIGMA, BLUR_SIGMA = 1.5, 3.0
+LEAST_SHARPNESS = {"fundus": 1.9, "microscopy": 1.3, "volume": 1.3}
+LEAST_CONTRAST_TO_NOISE = 2.0
+# A retina's large vessels, seen at half the working size: their contrast over the noise, and that
+# times their contrast. With less, a third or more of the vessels' length goes missing.
+LEAST_RETINAL_CONTRAST_TO_NOISE, LEAST_VISIBILITY = 5.5, 0.75
+OVERVIEW_SIDE, OVERVIEW_SIGMA, LARGE_VESSEL_PERCENTILE = 384, 4.0, 98
 
 
-def find_fault(
-    source: Image, scenes: Sequence[Scene], frame: Frame, vessels: Mask, field: Mask
-) -> str:
-    """Why this frame of `source` cannot be judged, or "". It looks at the middle of one slice."""
-    scene, counts = scenes[frame[1]], [np.count_nonzero(plane) for plane in vessels]
-    level, window = int(np.argmax(counts)), scene.sample_window(source.grid)
-    index: Index = {"T": frame[0], "C": frame[1], "Z": level, "S": scene.sample, **window}
-    part = level, window["Y"], window["X"]
-    stored, inside = load(source, index, "YX"), field[part]
-    levels = np.unique(stored[::3, ::3][inside[::3, ::3]]).astype(float)
-    least = LEAST_RETINAL_SHARE * np.count_nonzero(field[level]) if scene.kind == "fundus" else 0
-    if counts[level] <= least:
-        return DARK if 1 < len(levels) < FEWEST_LEVELS else EMPTY
+def with_flags(mask: Image, finders: Sequence[FieldFinder], readings: Sequence[Reading]) -> Image:
+    """`mask` with a flag on each doubtful frame, given each channel's best reading.
 
-    plane, within = scene.working_plane(scene.scale.normalise(stored), inside)
-    found = resize(vessels[part].astype(np.float32), plane.shape)
-    rise, blurred_rise = _rise_across_walls(plane, found, within)
-    if not rise:
-        return ""
-    one_level = np.diff(levels).min() / scene.scale.span if len(levels) > 2 else 0
-    if rise < max(LEAST_RISE_OVER_NOISE * _noise(plane, within), LEAST_RISE_IN_LEVELS * one_level):
+    No lazy mask is computed for this. A lazy series is judged when its flags are first asked for.
+    """
+
+    def judged(frame: tuple[int, int]) -> str:
+        time, channel = frame
+        reading, scene = readings[channel], readings[channel].scene
+        if scene.doubt:
+            return scene.doubt
+        if is_in_memory(mask) and not np.any(mask.select({"T": time, "C": channel}).data):
+            return NOT_VESSELS
+        if time != scene.spot.time:
+            moved = replace(scene, spot=scene.spot._replace(time=time))
+            reading = Reading.of(finders[channel], moved)
+        return find_fault(finders[channel], reading)
+
+    def flags() -> Flags:
+        frames = [(at["T"], at["C"]) for at in mask.grid.positions("TC")]
+        return {at: why for at, why in zip(frames, staged_map(judged, frames), strict=True) if why}
+
+    own = flags() if is_in_memory(mask) or mask.grid.size("T") == 1 else LazyFlags(flags)
+    return mask.changed(
+        details=replace(mask.details, flags=derived_flags(_joined, mask.flags, own))
+    )
+
+
+def find_fault(finder: FieldFinder, reading: Reading) -> str:
+    """Why the vessels in the frame of a reading cannot be trusted, or ""."""
+    (values, field), scene = reading.patch, reading.scene
+    is_photograph = scene.outline.rim == "round" and scene.kind == "fundus"
+    if is_photograph and scene.vessels == "dark" and (fault := _retinal_fault(finder, scene)):
+        return fault
+    # It takes dark vessels, and neither measure that is used here depends on the level of black.
+    clarity = clarity_of(values.max() + np.ptp(values) - values, field, reading.vesselness > 0.5)
+    if clarity is None:  # A retina has vessels everywhere. Elsewhere they may lie beside the patch.
+        return NOT_VESSELS if is_photograph else ""
+    if clarity.contrast_to_noise < LEAST_CONTRAST_TO_NOISE:
         return DARK
-    return BLURRED if rise < LEAST_SHARPNESS[scene.kind] * blurred_rise else ""
+    return BLURRED if clarity.sharpness < LEAST_SHARPNESS[scene.kind] else ""
 
 
-def _rise_across_walls(
-    plane: Float32Array, found: Float32Array, field: Mask
-) -> tuple[float, float]:
-    """How much brighter it is just inside the walls than just outside, as it is and blurred."""
-    walls = (found - gaussian(found, WALL_SIGMA)) * field
-    weight = np.abs(walls).sum() / 2
-    if weight < 1:
-        return 0.0, 0.0
-    even = detail(plane, field, RETINA_SURROUNDINGS)
-    sharp, blurred = (np.vdot(walls, seen) for seen in (even, gaussian(even, BLUR_SIGMA)))
-    return float(sharp / weight), float(blurred / weight)
+def _retinal_fault(finder: FieldFinder, scene: Scene) -> str:
+    """From the whole field, since haze hides fine vessels long before those of any one patch."""
+    halved = scene.with_width(2 * scene.vessel_width, finder.channel.grid)
+    values, field = halved.whole_plane(finder, OVERVIEW_SIDE)
+    if not field[1:, 1:].any():
+        return NOT_VESSELS
+    depth = 1 - values / np.minimum(local_mean(values, field, OVERVIEW_SIGMA), -1e-6)
+    contrast = np.percentile(depth[field], LARGE_VESSEL_PERCENTILE)
+    noise = 0.74 * np.median(np.abs(np.diff(np.diff(depth, axis=0), axis=1))[field[1:, 1:]])
+    if contrast**2 < LEAST_VISIBILITY * noise:
+        return HAZY
+    return DARK if contrast < LEAST_RETINAL_CONTRAST_TO_NOISE * noise else ""
 
 
-def _noise(plane: Float32Array, field: Mask) -> float:
-    """The deviation of white noise, from the median step between neighbours."""
-    steps = np.abs(np.diff(plane[::4]))[field[::4, 1:]]
-    return float(1.05 * np.median(steps)) if steps.size else 0.0
+def _joined(*each: Flags) -> Flags:
+    frames = sorted({frame for flags in each for frame in flags})
+    return {at: "; ".join(flags[at] for flags in each if at in flags) for at in frames}

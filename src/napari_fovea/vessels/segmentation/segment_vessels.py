@@ -13,18 +13,26 @@ from napari_fovea.core.errors import InputError
 from napari_fovea.core.execution import driver, executors
 from napari_fovea.core.execution.progress import stage, staged_map
 from napari_fovea.core.image import Image, ImageLike, as_image
-from napari_fovea.core.image.arrays import Float32Array, Mask
+from napari_fovea.core.image.arrays import Float32Array, Mask, with_axes
 from napari_fovea.core.image.grid import Grid
-from napari_fovea.core.numerics.field_of_view import unpadded
+from napari_fovea.core.image.sampling import unit_scale
 from napari_fovea.core.numerics.resize import resize
 from napari_fovea.core.parameters import Display, operation
 from napari_fovea.vessels.segmentation import phase
 from napari_fovea.vessels.segmentation.binarise import as_vesselness, binarise
 from napari_fovea.vessels.segmentation.clustering import class_boundaries
 from napari_fovea.vessels.segmentation.network import network_vesselness
-from napari_fovea.vessels.segmentation.quality import find_fault
-from napari_fovea.vessels.segmentation.result import Method, VesselSegmentation, as_mask
-from napari_fovea.vessels.segmentation.scene import Scene, estimate_scene, sample_planes
+from napari_fovea.vessels.segmentation.outline import FieldFinder, Outline
+from napari_fovea.vessels.segmentation.quality import with_flags
+from napari_fovea.vessels.segmentation.result import Method, VesselSegmentation
+from napari_fovea.vessels.segmentation.scene import Patch, Scene
+from napari_fovea.vessels.segmentation.survey import (
+    SAMPLE_SIDE,
+    longest_side,
+    sample_patches,
+    with_levels,
+)
+from napari_fovea.vessels.segmentation.trial import best_reading
 
 # Along Z, Y and X, in working pixels.
 TILE_SIDE = (48, 768, 768)
@@ -54,7 +62,7 @@ def segment_vessels(
     literal: Annotated[bool, _PHASE_ONLY] = False,
     mask_field: Annotated[bool, _PHASE_ONLY] = True,
 ) -> VesselSegmentation:
-    """Find the blood vessels in a fundus photograph, a microscope image or a volume.
+    """Find the blood vessels in a fundus photograph, a microscope image, an angiogram or a volume.
 
     Parameters
     ----------
@@ -76,6 +84,12 @@ def segment_vessels(
         Use the paper's own settings, which outline vessels and leave them hollow.
     mask_field
         Leave out what lies beyond the round field of a fundus photograph.
+
+    Returns
+    -------
+    VesselSegmentation
+        The `mask`, which has no data outside the `field_of_view` and flags doubtful frames, and
+        the `vesselness` that it was cut from.
     """
     source = as_image(image)
     if method != "phase" and (literal or not mask_field):
@@ -83,94 +97,105 @@ def segment_vessels(
     outputs = [
         driver.Output(np.dtype(bool), like=source, quantity="labels"),
         driver.Output(np.dtype(np.float32), like=source, quantity="map"),
-        driver.Output(np.dtype(bool), quantity="labels"),
     ]
     flat = driver.Tiling("YX", TILE_SIDE[1:], TILE_HALO[1:])
     executors.require_room(source.grid, flat, outputs, [source])
+    finders = [FieldFinder(channel, unit_scale(channel)) for channel in source.channels()]
     work = _Work(
-        source, "phase" if method == "phase" else "network", sensitivity, literal, mask_field
+        finders, "phase" if method == "phase" else "network", sensitivity, literal, mask_field
     )
+
+    sign = None if vessels == "auto" else vessels
     size_up = partial(
-        estimate_scene,
-        kind=None if kind == "auto" else kind,
-        vessels=None if vessels == "auto" else vessels,
-        vessel_width=vessel_width,
+        best_reading, kind=None if kind == "auto" else kind, vessels=sign, vessel_width=vessel_width
     )
-    channels = source.channels()
     with stage(0, 0.1):
-        estimates = staged_map(lambda channel: work.estimate(channel, size_up(channel)), channels)
+        readings = staged_map(size_up, finders)
+    with stage(0.1, 0.15):
+        pairs = list(zip(finders, readings, strict=True))
+        estimates = staged_map(lambda pair: work.estimate(pair[0], pair[1].scene), pairs)
     scenes = tuple(estimate.scene for estimate in estimates)
     tiling = _tiling(source.grid, scenes)
-    with stage(0.1, 1):
-        plan = driver.Plan(source.grid, estimates, work.apply, tiling, outputs)
-        pixels, vesselness, field = executors.deliver(plan, [source])
-    mask = as_mask(pixels, field, partial(find_fault, source, scenes))
-    return VesselSegmentation(mask, vesselness, field, work.method, scenes, tiling)
+    has_field = source.may_have_gaps or any(scene.outline != Outline() for scene in scenes)
+    covered = partial(work.field, scenes) if has_field else None
+    with stage(0.15, 0.95):
+        plan = driver.Plan(source.grid, estimates, work.apply, tiling, outputs, covered)
+        mask, vesselness = executors.deliver(plan, [source])
+    with stage(0.95, 1):
+        mask = with_flags(mask, finders, readings)
+    return VesselSegmentation(mask, vesselness, _field_of(mask), work.method, scenes, tiling)
 
 
 @dataclass(frozen=True)
 class _Estimate:
     """A channel's scene and, for phase congruency, the boundaries of its three classes.
 
-    Where the sample was all of a small image, its line `strength` is kept, to save the time.
+    A plane that is one tile has none, and is clustered by its own values.
     """
 
     scene: Scene
     boundaries: tuple[float, float] | None = None
-    strength: Float32Array | None = None
 
 
 @dataclass(frozen=True)
 class _Work:
-    """The settings that every tile shares."""
+    """The channels, and the settings that every tile shares."""
 
-    source: Image
+    finders: list[FieldFinder]
     method: Method
     sensitivity: float
     literal: bool
     mask_field: bool
 
-    def estimate(self, channel: Image, scene: Scene) -> _Estimate:
-        if not self.mask_field:
-            scene = replace(scene, field=None)
-        if self.method == "network":
+    def estimate(self, finder: FieldFinder, scene: Scene) -> _Estimate:
+        scene = scene if self.mask_field else replace(scene, outline=Outline())
+        patches = sample_patches(finder, scene)
+        scene = with_levels(scene, patches)
+        is_one_tile = len(patches) == 1 and longest_side(finder.channel.grid, scene) <= SAMPLE_SIDE
+        if self.method == "network" or is_one_tile:
             return _Estimate(scene)
-        planes = sample_planes(scene, channel)
-        strengths = [self._strength(plane, field, scene) for plane, field in planes]
-        within = [strength[field] for strength, (_, field) in zip(strengths, planes, strict=True)]
-        faint, clear = class_boundaries(np.concatenate(within))
-        sampled = scene.sample_window(channel.grid).values()
-        is_whole = len(planes) == 1 and tuple(
-            at.stop - at.start for at in sampled
-        ) == channel.grid.sizes("YX")
-        is_whole &= self.mask_field  # Samples always leave out a blank margin.
-        boundaries = max(faint, LEAST_FAINT), max(clear, LEAST_CLEAR)
-        return _Estimate(scene, boundaries, strengths[0][None] if is_whole else None)
+        strengths = [self._strength(patch, scene)[patch.field] for patch in patches]
+        return _Estimate(scene, _boundaries(np.concatenate(strengths)))
+
+    def field(self, scenes: tuple[Scene, ...], block: driver.Block) -> Mask:
+        return self._field(scenes[block.position["C"]], block)
 
     def apply(self, estimate: _Estimate, block: driver.Block) -> list[NDArray[Any]]:
-        scene = estimate.scene
-        samples, missing = block.read(self.source.select({"S": scene.sample}), scene.scale)
-        shape = (1, *block.shape)[-3:]
-        values = samples.reshape(shape)
-        field = scene.field_in(self.source, block.position, block.window) & ~missing
-        if self.mask_field and not scene.field:
-            field &= np.stack([unpadded(plane) for plane in values]).reshape(block.shape)
-        slices, inside = scene.working(values, field.reshape(shape))
-        if estimate.boundaries is None:
+        scene, shape = estimate.scene, (1, *block.shape)[-3:]
+        channel = self.finders[block.position["C"]].channel
+        samples, _ = block.read(channel.select({"S": scene.sample}), scene.scale)
+        field = self._field(scene, block)
+        slices, inside = scene.working(samples.reshape(shape), field.reshape(shape))
+        if self.method == "network":
             found = network_vesselness(slices, inside, scene)
-        elif estimate.strength is not None and estimate.strength.shape == slices.shape:
-            found = as_vesselness(estimate.strength, *estimate.boundaries)
         else:
-            pairs = list(zip(slices, inside, strict=True))
-            strength = np.stack(staged_map(lambda pair: self._strength(*pair, scene), pairs))
-            found = as_vesselness(strength, *estimate.boundaries)
+            patches = list(map(Patch, slices, inside))
+            strength = np.stack(staged_map(lambda patch: self._strength(patch, scene), patches))
+            found = as_vesselness(strength, *(estimate.boundaries or _boundaries(strength[inside])))
         vesselness = resize(found, shape).reshape(block.shape) * field
-        return [binarise(vesselness, self.sensitivity, scene), vesselness, field]
+        return [binarise(vesselness, self.sensitivity, scene), vesselness]
 
-    def _strength(self, plane: Float32Array, field: Mask, scene: Scene) -> Float32Array:
+    def _field(self, scene: Scene, block: driver.Block) -> Mask:
+        frame = {"Z": 0, **block.position}
+        return self.finders[block.position["C"]].within(scene.outline, frame, block.window)
+
+    def _strength(self, patch: Patch, scene: Scene) -> Float32Array:
         if self.literal:
-            return phase.literal_line_strength(plane, field)
-        return phase.line_strength(plane, field, scene)
+            return phase.literal_line_strength(*patch)
+        return phase.line_strength(*patch, scene)
+
+
+def _boundaries(strengths: Float32Array) -> tuple[float, float]:
+    faint, clear = class_boundaries(strengths)
+    return max(faint, LEAST_FAINT), max(clear, LEAST_CLEAR)
+
+
+def _field_of(mask: Image) -> Image:
+    """Where `mask` has data, as an image of its own."""
+    if mask.padding is None or mask.padding.covered is None:
+        return Image.on(mask.grid, np.broadcast_to(True, mask.shape))
+    covered = with_axes(mask.padding.covered, "TCZYX", mask.axes)
+    return Image.on(mask.grid, covered)
 
 
 def _tiling(grid: Grid, scenes: tuple[Scene, ...]) -> driver.Tiling:

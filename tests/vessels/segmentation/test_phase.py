@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage as ndi
 from skimage.transform import downscale_local_mean
-from vessel_phantoms import dice, fundus
+from vessel_phantoms import dice, distance_to, fundus, line
 
 from napari_fovea import segment_vessels
 from napari_fovea.core.numerics.field_of_view import find_field
@@ -23,6 +23,7 @@ def plain_phase_congruency(plane, settings):
     noise, amplitude = np.reshape(noise, (-1, 1, 1)), np.abs(responses).sum(axis=1)
     if settings.bright_lines:
         energy = np.maximum(responses.real.sum(axis=1) - noise, 0)
+        energy = np.minimum(energy, phase.MOST_ENERGY * plane).clip(0)
         return (energy / (amplitude + settings.epsilon)).max(axis=0)
     spread = (amplitude / np.abs(responses).max(axis=1) - 1) / (len(radial) - 1)
     weight = 1 / (1 + np.exp(phase.SPREAD_GAIN * (phase.SPREAD_CUT_OFF - spread)))
@@ -96,3 +97,12 @@ def test_the_defaults_beat_the_literal_settings_and_the_field_mask_helps_those()
     assert dice(tuned, truth) > 0.85
     assert dice(tuned, truth) > dice(literal, truth) > 0.2
     assert (unmasked & ~field).sum() > 5 * (literal & ~field).sum()
+
+
+@pytest.mark.parametrize(("contrast", "noise"), [(-120, 2), (900, 1), (-40, 0.2)])
+def test_no_rosette_grows_at_a_tip(contrast, noise, rng):
+    distance = distance_to([line((30, 25), (95, 100))], (128, 128), farthest=200)
+    picture = rng.normal(200 + contrast * np.exp(-(distance**2) / 12), noise)
+    mask = np.asarray(segment_vessels(picture, "phase").mask)
+    assert mask[distance < 1].mean() > 0.95
+    assert distance[mask].max() < 8

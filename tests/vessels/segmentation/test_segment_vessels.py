@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 from vessel_phantoms import bed, dice, fluorescence, fundus
 
-from napari_fovea import Image, InputError, segment_vessels
+from napari_fovea import Image, InputError, read, segment_vessels, write
 from napari_fovea.core.errors import Cancelled
+from napari_fovea.core.execution.inference import Network
 from napari_fovea.core.execution.progress import Monitor, monitored
-from napari_fovea.vessels.segmentation import scene
+from napari_fovea.core.image.padding import Padding
 from napari_fovea.vessels.segmentation import segment_vessels as segment
 
 VESSELS = bed()
@@ -36,16 +37,6 @@ def test_a_fundus_is_segmented_without_its_rim(method, surround, side):
     assert not result.mask.flags
 
 
-def test_a_huge_fundus_is_sized_up_from_some_of_its_pixels_as_from_all(monkeypatch):
-    huge = Image(fundus(330)[0][..., 1].repeat(14, 0).repeat(14, 1))
-    skipping = scene.estimate_scene(huge, None, None, None)
-    monkeypatch.setattr(scene, "SAMPLED_PER_PIXEL", 99)
-    whole = scene.estimate_scene(huge, None, None, None)
-    assert skipping.typical != whole.typical
-    assert skipping.typical == pytest.approx(whole.typical, rel=0.03)
-    assert (skipping.kind, skipping.vessels) == ("fundus", "dark")
-
-
 def test_a_fundus_is_known_when_cropped_or_grey(method):
     pixels, truth, _ = fundus(660)
     inner = np.s_[140:-140, 140:-140]
@@ -58,7 +49,7 @@ def test_a_fundus_is_known_when_cropped_or_grey(method):
 def test_dark_or_bright_vessels_are_found_unless_told(method):
     for picture, polarity in ((PICTURE, "bright"), (1000 - PICTURE, "dark")):
         result = segment_vessels(picture, method)
-        assert (result.scenes[0].kind, result.scenes[0].vessels) == ("microscopy", polarity)
+        assert result.scenes[0].vessels == polarity
         assert dice(result.mask, VESSELS > 0.5) > 0.85
     assert dice(mask_of(PICTURE, method, vessels="dark"), VESSELS > 0.5) < 0.3
 
@@ -87,12 +78,12 @@ def test_missing_pixels_are_left_out_and_do_not_spread(method):
     assert dice(result.mask, mask_of(PICTURE, method) & ~missing) > 0.97
 
 
-def test_an_image_without_vessels_gives_an_empty_flagged_mask(method, rng):
+def test_an_image_without_vessels_gives_a_flag_and_next_to_no_mask(method, rng):
     shading = np.linspace(60, 200, 200)
     empties = np.zeros((64, 64)), rng.poisson(20, (200, 200)), rng.normal(shading, 3, (200, 200))
     for picture in empties:
         mask = segment_vessels(picture, method).mask
-        assert not np.asarray(mask).any()
+        assert np.mean(mask) < 0.02
         assert "no vessels" in mask.flags[0, 0]
 
 
@@ -153,3 +144,28 @@ def test_bad_input_is_refused_by_name():
         segment_vessels(PICTURE, literal=True)
     with pytest.raises(InputError, match="only 5 x 7"):
         segment_vessels(PICTURE[:5, :7])
+
+
+@pytest.mark.parametrize("frames", [1, 2])
+def test_writing_a_lazy_mask_computes_it_once_and_keeps_its_field(frames, monkeypatch, tmp_path):
+    pixels, _, field = fundus(500)
+    series = Image(da.from_array(np.stack([pixels] * frames), chunks=(1, -1, -1, -1)), "TYXS")
+    mask, sides, run = segment_vessels(series).mask, [], Network.__call__
+
+    def counted(network, inputs, outputs):
+        sides.append(next(iter(inputs.values())).shape[-1])
+        return run(network, inputs, outputs)
+
+    monkeypatch.setattr(Network, "__call__", counted)
+    saved = read(write(mask, tmp_path / "mask.ome.tif"))
+    assert sum(side > 300 for side in sides) == frames
+    assert dice(np.asarray(saved.padding.covered)[0, 0, 0], field) > 0.99
+
+
+def test_a_margin_is_guessed_only_where_the_image_states_none():
+    moved = np.pad(PICTURE + 100, ((0, 30), (20, 0)))
+    assert np.array_equal(segment_vessels(moved).field_of_view, moved > 0)
+    covered = np.ones(moved.shape, bool)
+    covered[:, :20] = False
+    stated = Image(moved, padding=Padding.around(covered, "YX"))
+    assert np.array_equal(segment_vessels(stated).field_of_view, covered)

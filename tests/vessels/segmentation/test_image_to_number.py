@@ -1,6 +1,5 @@
 """The networks, from pictures to measurements."""
 
-import imageio.v3 as iio
 import numpy as np
 import pytest
 from scipy import ndimage as ndi
@@ -8,7 +7,7 @@ from skimage import data
 from skimage.transform import downscale_local_mean
 from vessel_phantoms import bed, cover, dice, fluorescence, fundus, line, wave
 
-from napari_fovea import Image, measure_vessels, segment_vessels
+from napari_fovea import Image, measure_vessels, read, segment_vessels
 
 
 def summary_of(image):
@@ -97,6 +96,7 @@ def test_a_reflex_stays_solid_and_lesions_are_left_out():
 def test_hopeless_photographs_are_flagged_with_the_reason(retina, rng):
     spoilt = {
         "too dark": np.rint(retina / 40 + rng.normal(0, 0.5, retina.shape)).clip(0),
+        "too hazy": rng.normal(0.25 * retina + (retina[..., :1] > 30) * (150, 100, 70), 2).clip(0),
         "too blurred": ndi.gaussian_filter(retina, (5, 5, 0)),
     }
     for reason, photograph in spoilt.items():
@@ -108,5 +108,5 @@ def test_hopeless_photographs_are_flagged_with_the_reason(retina, rng):
 
 def test_a_real_photograph_agrees_with_its_observer(shared_data):
     case = shared_data / "vessels" / "test" / "stare" / "im0077"
-    mask = segment_vessels(iio.imread(case / "image.png")).mask
-    assert dice(mask, iio.imread(case / "truth.png")) > 0.8
+    mask = segment_vessels(read(case / "image.png")).mask
+    assert dice(mask, read(case / "truth.png")) > 0.8

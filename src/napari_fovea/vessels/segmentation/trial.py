@@ -1,0 +1,141 @@
+"""Deciding what a channel shows, and its vessels' sign and scale, by trying them on patches."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import product
+from math import hypot
+from typing import Literal
+
+from napari_fovea.vessels.segmentation.outline import LARGEST_PHOTOGRAPH, FieldFinder
+from napari_fovea.vessels.segmentation.quality import NOT_VESSELS
+from napari_fovea.vessels.segmentation.reading import Reading
+from napari_fovea.vessels.segmentation.scene import WORKING_WIDTH, Polarity, Scene
+from napari_fovea.vessels.segmentation.survey import Survey, survey
+
+# How many times a patch is shrunk, while it keeps this many pixels a side.
+SHRINKINGS, SMALLEST_PATCH = (1, 2, 4, 8), 96
+# With less evidence than the first nothing is a vessel. The second needs no further trial.
+LEAST_EVIDENCE, PLAIN_EVIDENCE = 0.003, 0.02
+# The finest scale is taken that has this share of the best one's evidence.
+FINER_SHARE = 0.3
+# The gaps between bright cells are dark, so dark vessels must be the more like tubes.
+LEAST_TUBULARITY = {"bright": 0.24, "dark": 0.33}
+# At the right sign and scale the fundus network is at least this clear.
+PLAIN_CLARITY = 0.25
+# A fundus's field is about this many typical vessels across. Its widest vessels then have about
+# this radius, and the network reads them as well at this factor more or less.
+WIDTHS_PER_FIELD, WIDEST_RADIUS, SCALE_TOLERANCE = 110, 4.0, 1.5
+WIDE_PATCH_SIDE = 480
+
+
+def best_reading(
+    finder: FieldFinder,
+    kind: Literal["fundus", "microscopy"] | None,
+    vessels: Polarity | None,
+    vessel_width: float | None,
+) -> Reading:
+    """The reading of a channel that shows vessels best, within what the user has given."""
+    grid = finder.channel.grid
+    is_flat = kind == "fundus" or (not kind and (grid.is_colour or grid.space == "YX"))
+    found = survey(finder, ("round", "aperture") if is_flat else ())
+    trial = _Trial(finder, found, (vessels,) if vessels else ("bright", "dark"), vessel_width)
+    if kind == "fundus" or found.scene.outline.rim == "round":
+        best = trial.as_fundus(trial.signs[::-1])
+        if kind or best.scene.vessels == "dark" or not best.suits_microscopy:
+            return best
+    best = trial.as_microscopy()
+    scene = best.scene
+    # What absorbs light or X-rays against textured tissue is what the fundus network knows.
+    if is_flat and scene.vessels == "dark" and not (scene.doubt or best.suits_microscopy):
+        return trial.as_fundus(("dark",))
+    if scene.vessels == "bright" and scene.outline.rim == "aperture":  # It was an organ on black.
+        return replace(best, scene=replace(scene, outline=finder.outline(scene.spot.frame, ())))
+    return best
+
+
+@dataclass(frozen=True)
+class _Trial:
+    finder: FieldFinder
+    survey: Survey
+    signs: tuple[Polarity, ...]
+    given_width: float | None
+
+    def as_fundus(self, signs: tuple[Polarity, ...]) -> Reading:
+        """The first clear reading, at the scale that gives its vessels their usual width."""
+        start = replace(self.survey.scene, kind="fundus", sample=self.survey.green)
+        guess = self.given_width or self._fundus_width()
+        widths = [guess] if self.given_width else [guess, max(guess / 2.5, WORKING_WIDTH / 2)]
+        readings = []
+        for width, spot, sign in product(widths, self.survey.spots, signs):
+            readings.append(self._read(replace(start, spot=spot, vessels=sign), width))
+            if readings[-1].clarity > PLAIN_CLARITY and readings[-1].widest_radius:
+                return self._at_usual_width(readings[-1])
+        usual = (one for one in readings if one.scene.vessel_width == guess)
+        return max(usual, key=lambda reading: reading.evidence)
+
+    def as_microscopy(self) -> Reading:
+        """The reading with most evidence, or a finer one with nearly as much."""
+        readings, tubes = [], []
+        for pair in self._each_place_and_scale():
+            readings += pair
+            tubes += filter(_shows_tubes, pair)
+            if any(reading.evidence > PLAIN_EVIDENCE for reading in tubes):
+                break
+        if tubes:
+            best = max(tubes, key=lambda reading: reading.evidence)
+            alike = (one for one in readings if one.scene.vessels == best.scene.vessels)
+            enough = (one for one in alike if one.evidence >= FINER_SHARE * best.evidence)
+            return min(enough, key=lambda one: (one.scene.vessel_width, -one.evidence))
+        # Vessels that run along Z show no line in a slab.
+        doubt = "" if readings[0].scene.kind == "volume" else NOT_VESSELS
+        return replace(readings[0], scene=replace(readings[0].scene, doubt=doubt))
+
+    def _each_place_and_scale(self) -> Iterator[list[Reading]]:
+        grid = self.finder.channel.grid
+        start = replace(self.survey.scene, kind="volume" if grid.space == "ZYX" else "microscopy")
+        most = max(min(grid.sizes("YX")) / SMALLEST_PATCH, 1)
+        widths = [WORKING_WIDTH * factor for factor in SHRINKINGS if factor <= most]
+        for width, spot in product(
+            [self.given_width] if self.given_width else widths, self.survey.spots
+        ):
+            yield [
+                self._read(replace(start, spot=spot, vessels=sign), width) for sign in self.signs
+            ]
+
+    def _at_usual_width(self, reading: Reading) -> Reading:
+        # Twice, since vessels far too wide or too fine are drawn nearer their usual width.
+        for _ in range(2):
+            if self.given_width or not _better_width(reading):
+                break
+            # A small patch may hold none of the widest vessels.
+            wider = Reading(reading.scene, reading.scene.whole_plane(self.finder, WIDE_PATCH_SIDE))
+            if not (width := _better_width(wider)):
+                break
+            other = self._read(reading.scene, width)
+            if other.clarity < reading.clarity / 2:
+                break
+            reading = other
+        return reading
+
+    def _fundus_width(self) -> float:
+        """A first guess. A crop with no surround came from a field as wide as its diagonal."""
+        outline = self.survey.scene.outline
+        if outline.rim == "round":
+            return outline.diameter / WIDTHS_PER_FIELD
+        extent = outline.diameter or hypot(*self.finder.channel.grid.sizes("YX"))
+        return max(extent / WIDTHS_PER_FIELD * (extent < LARGEST_PHOTOGRAPH), WORKING_WIDTH)
+
+    def _read(self, scene: Scene, width: float) -> Reading:
+        return Reading.of(self.finder, scene.with_width(width, self.finder.channel.grid))
+
+
+def _better_width(reading: Reading) -> float | None:
+    """The width at which a fundus's vessels would have their usual radius, if that is far off."""
+    width, radius = reading.scene.vessel_width, reading.widest_radius or WIDEST_RADIUS
+    wanted = max(width * radius / WIDEST_RADIUS, min(width, WORKING_WIDTH))
+    return None if 1 / SCALE_TOLERANCE < wanted / width < SCALE_TOLERANCE else wanted
+
+
+def _shows_tubes(reading: Reading) -> bool:
+    least = LEAST_TUBULARITY[reading.scene.vessels]
+    return reading.evidence > LEAST_EVIDENCE and reading.tubularity > least
