@@ -118,6 +118,7 @@ _TABLE = (
     Operation("recipe.builtin_steps:calibrate", result="calibrated"),
     Operation("recipe.builtin_steps:take_channel", result="channel"),
     Operation("recipe.builtin_steps:stack_channels", result="channels", main="images"),
+    Operation("registration.motion.stacking:stack_sections", result="sections", main="images"),
     Operation("recipe.builtin_steps:read_transform", result="loaded", main=""),
 )
 OPERATIONS = {operation.name: operation for operation in _TABLE}

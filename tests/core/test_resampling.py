@@ -36,6 +36,27 @@ def test_cubic_reproduces_a_parabola(ndim):
     np.testing.assert_allclose(result[inner], parabola(places + 0.3)[inner], atol=1e-3)
 
 
+@pytest.mark.parametrize("shape", [(30, 150), (6, 20, 70)])
+@pytest.mark.parametrize("kind", ["linear", "cubic"])
+@pytest.mark.parametrize("seed", range(3))
+def test_runs_of_pixels_equal_single_ones(shape, kind, seed):
+    rng, ndim = np.random.default_rng(seed), len(shape)
+    values = rng.random(shape, np.float32)
+    small = Affine.of(np.eye(ndim) + rng.normal(0, 0.008, (ndim, ndim)), rng.normal(0, 2, ndim))
+    # With the last two axes swapped, no two neighbours come from one run.
+    swap = Affine.of(np.eye(ndim)[[*range(ndim - 2), -1, -2]])
+    single = warp(values, small @ swap, (*shape[:-2], shape[-1], shape[-2]), kind)
+    np.testing.assert_allclose(warp(values, small, shape, kind), single.swapaxes(-1, -2), atol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", ["u2", "f8"])
+def test_a_batch_of_frames_equals_each_alone(rng, dtype):
+    image = Image(rng.uniform(1, 999, (4, 2, 20, 30)).astype(dtype), "TCYX")
+    moves = [Affine.translation(by) for by in [(0, 0), (1.5, -2.25), (3, 1), (50, 0)]]
+    alone = [resample(image.select({"T": at}), image.grid, move) for at, move in enumerate(moves)]
+    np.testing.assert_allclose(resample(image, image.grid, moves), alone, atol=1e-3)
+
+
 @pytest.mark.parametrize("dtype", ["u1", ">u2", "i8", "f8", "?"])
 def test_a_whole_pixel_shift_copies_values(rng, dtype):
     image = Image((rng.random((20, 30)) * 2**60 % (2**60 if "8" in dtype else 200)).astype(dtype))

@@ -30,14 +30,14 @@ def test_every_setting_changes_something_in_every_channel(viewer, open_panel, pr
     before = press_run(panel)
     assert before[0].colormap.name == "green"
     changes = {
-        "channel": "1",
+        "channel": 1,
         "model": "rigid",
         "canvas": "grow",
         "interpolation": "linear",
         "fill": 9,
         "output_type": "float32",
     }
-    assert set(changes) == set(panel.settings.values())
+    assert {*changes, "along", "align_lines"} == set(panel.settings.values()) - {"patch_size"}
     for name, value in changes.items():
         panel.settings[name].value = value
         after = press_run(panel)
@@ -63,4 +63,26 @@ def test_lost_frames_are_named(viewer, open_panel, press_run):
         "Correct Drift", viewer.add_image(MOVIE * (np.arange(5) != 2)[:, None, None])
     )
     press_run(panel)
-    assert panel.message.text().endswith("neighbours: 2.")
+    assert panel.message.text().splitlines()[0].endswith("from 0): 2.")
+
+
+def test_layers_of_unequal_size_become_one_aligned_stack(viewer, open_panel, press_run):
+    shapes = (96, 96), (110, 90), (90, 104)
+    sections = [view(picture(), shape, pose(shape, 100 * at)) for at, shape in enumerate(shapes)]
+    panel = open_panel("Correct Drift", *map(viewer.add_image, sections))
+    panel.settings["along"].value = "Z"
+    (result,) = press_run(panel)
+    np.testing.assert_array_equal(result.data, fovea.stabilize(sections, along="Z").image)
+    steps = result.metadata["fovea"]["steps"]
+    assert [step["operation"] for step in steps] == ["stack_sections", "stabilize"]
+
+
+def test_points_on_sections_follow_their_own_section(viewer, open_panel, press_run):
+    poses = [pose((96, 96), 70 * at) for at in range(3)]
+    stack = np.array([view(picture(), (96, 96), one) for one in poses])
+    panel = open_panel("Correct Drift", viewer.add_image(stack))
+    panel.settings["along"].value, panel.settings["model"].value = "Z", "deformable"
+    (aligned,) = press_run(panel)
+    points = viewer.add_points([(at, *one.map_points((40, 55))) for at, one in enumerate(poses)])
+    (moved,) = press_run(open_panel("Apply Transform", aligned, points))
+    np.testing.assert_allclose(moved.data, [(at, 40, 55) for at in range(3)], atol=0.3)

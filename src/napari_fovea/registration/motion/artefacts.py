@@ -14,10 +14,12 @@ from napari_fovea.registration.motion.series import Level
 from napari_fovea.registration.motion.templates import on_canvas
 from napari_fovea.registration.motion.tracking import track
 
-# A hot or dead pixel lies outside its neighbours' range by this many times that range.
-SPIKE = 2.0
+# A hot or dead pixel lies this many times its neighbours' range from their middle.
+SPIKE = 2.5
+ALIKE_LINES = 0.7
 # Stripes have this many times the power of all other waves of their length, and a rival less.
 STRIPE_POWER, RIVAL = 15.0, 0.25
+FEWEST_STRIPES = 3
 NEIGHBOURHOOD = 2.0
 # A place may be fixed to the picture if it changes less than such a share of what others do.
 UNCHANGING = 0.3, 0.05
@@ -30,40 +32,48 @@ OUTLINE = 0.1
 
 
 def sensor_pattern(frames: Float32Array) -> tuple[Float32Array | None, float]:
-    """The excess of any hot pixels, and the variance that the other pixels' offsets add to detail.
+    """Any offsets of hot pixels, rows and columns, and the variance that others add to detail.
 
-    The offsets show as a covariance between frames at the finest scale, where a lens passes nothing.
+    Those show as a covariance between frames at the finest scale, which no lens passes.
     """
     frames, half = zero_filled(frames), len(frames) // 2
     early, late = frames[:half].mean(axis=0), frames[half:].mean(axis=0)
     mean = (early + late) / 2
-    height, width = mean.shape[-2:]
-    padded = np.pad(mean, [(0, 0)] * (mean.ndim - 2) + [(1, 1)] * 2, "reflect")
-    around = [
-        padded[..., y : y + height, x : x + width] for y, x in np.ndindex(3, 3) if y != 1 or x != 1
-    ]
-    low, high = reduce(np.minimum, around), reduce(np.maximum, around)
-    is_spike = np.abs(mean - mean.clip(low, high)) > SPIKE * (high - low)
-    excess = is_spike * (mean - (low + high) / 2)
-    taps, roots = (
-        np.array([1, -2, 1]) / np.sqrt(6),
-        2 * np.sqrt(np.maximum(mean - excess, 0) + DARK),
-    )
+    offsets = _spikes(mean) + _line_offsets(mean, -1) + _line_offsets(mean, -2)
+    taps = np.array([1, -2, 1]) / np.sqrt(6)
     one, other = (
-        correlate(correlate(each - excess, taps, -1), taps, -2) / roots for each in (early, late)
+        correlate(correlate(each - offsets, taps, -1), taps, -2) for each in (early, late)
     )
-    products = (one * other)[..., 1:-1, 1:-1]
-    # A few sharp edges, as of a caption, are no pattern: the least of nine parts tells.
-    parts = [
-        part.mean()
-        for band in np.array_split(products, 3, -2)
-        for part in np.array_split(band, 3, -1)
-    ]
+    products = (one * other / (4 * (np.maximum(mean - offsets, 0) + DARK)))[..., 1:-1, 1:-1]
+    bands = np.array_split(products, 3, -2)
+    parts = [part.mean() for band in bands for part in np.array_split(band, 3, -1)]
+    # A few sharp edges, as of a caption, are no pattern: that is everywhere.
+    variance = np.median(parts) * (min(parts) > np.median(parts) / 3 > 0)
     narrow, wide = np.square(BAND)
     passed = (1 / narrow + 1 / wide - 4 / (narrow + wide)) / (4 * np.pi)
-    return excess if is_spike.any() else None, float(
-        passed * np.median(parts) * (min(parts) > np.median(parts) / 3 > 0)
-    )
+    return offsets if offsets.any() else None, float(passed * variance)
+
+
+def _spikes(mean: Float32Array) -> Float32Array:
+    height, width = mean.shape[-2:]
+    padded = np.pad(mean, [(0, 0)] * (mean.ndim - 2) + [(1, 1)] * 2, "reflect")
+    around = [padded[..., y : y + height, x : x + width] for y, x in np.ndindex(3, 3)]
+    del around[4]
+    low, high = reduce(np.minimum, around), reduce(np.maximum, around)
+    excess = mean - (low + high) / 2
+    return np.asarray(excess * (np.abs(excess) > SPIKE * (high - low)), np.float32)
+
+
+def _line_offsets(mean: Float32Array, across: int) -> Float32Array | float:
+    """Each line's median, if lines jump from one to the next alike in both halves of the frame."""
+    lines = np.moveaxis(mean, across, 0).reshape(mean.shape[across], -1)
+    first, second = (np.diff(half.mean(axis=1), 2) for half in np.array_split(lines, 2, 1))
+    is_alike = np.mean(np.abs(first - second) < np.abs(first + second) / 2) > ALIKE_LINES
+    # A specimen's straight edges change smoothly, where offsets alternate.
+    if not is_alike or np.mean(first[1:] * second[:-1] < 0) < 0.5:
+        return 0.0
+    medians = np.median(lines, axis=1)
+    return np.asarray(medians - medians.mean()).reshape(-1, *[1] * (-1 - across))
 
 
 def stripe_wave(detail: Float32Array) -> Float64Array | None:
@@ -81,7 +91,7 @@ def stripe_wave(detail: Float32Array) -> Float64Array | None:
     is_stripe = alike.size and power.max() > max(
         STRIPE_POWER * alike.mean(), power[is_across].max() / RIVAL
     )
-    return wave if is_stripe else None
+    return wave if is_stripe and length * bins > FEWEST_STRIPES else None
 
 
 def fixed_to_picture(detail: Float32Array, fitter: RigidFitter) -> Mask | None:
@@ -111,7 +121,7 @@ def _frames_of(detail: Float32Array, start: int, stop: int) -> Float32Array:
 def _staying(
     frames: Float32Array, matrices: Float64Array, suspects: Mask, level: Level
 ) -> Mask | None:
-    """Where leaving frames be beats moving them with all but the `suspects`, unless it mostly does."""
+    """Where leaving frames be beats moving them by `matrices`, unless that is the larger part."""
     # Each frame is foretold by the one half the sample away: as it is, and moved with the rest.
     others = np.roll(np.arange(len(frames)), len(frames) // 2)
     moved = on_canvas(frames[others], level, matrices[others] @ np.linalg.inv(matrices), level)

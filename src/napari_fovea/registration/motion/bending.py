@@ -180,7 +180,7 @@ class FieldFitter:
             self._correlations = np.divide(products, (bends**2).mean() + TINY)
 
     def _hessians(self, parts: list[tuple[Float32Array, list[Float32Array]]]) -> Float32Array:
-        """From each level's (axes, axes, frames, patches) curvatures, and its cosines on each axis."""
+        """From each level's (axes, axes, frames, patches) curvatures, and its cosines."""
         (ndim, count), frames = self.variances.shape, parts[0][0].shape[2]
         hessians = np.empty((frames, ndim, count, ndim, count), np.float32)
         products = [

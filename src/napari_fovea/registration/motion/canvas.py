@@ -1,4 +1,4 @@
-"""The pixels of the result: the first frame's, over a field of view that may be cropped or grown."""
+"""The pixels of the result: the first frame's, over a field that may be cropped or grown."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -21,7 +21,7 @@ Canvas = Literal["keep", "crop", "grow"]
 
 
 def canvas_grid(grid: Grid, maps: Sequence[SpatialMap], canvas: Canvas) -> Grid:
-    """The grid that `canvas` asks for, where `maps` take the first frame's world to each frame's."""
+    """The grid that `canvas` asks for. `maps` take the first frame's world to each frame's."""
     if canvas == "keep":
         return grid
     space = "ZYX"[-maps[0].ndim :]
@@ -44,7 +44,8 @@ def canvas_grid(grid: Grid, maps: Sequence[SpatialMap], canvas: Canvas) -> Grid:
         centres = to_frames[:, :-1, :-1] @ middle + to_frames[:, :-1, -1]
         room = np.minimum(centres, own.max(axis=0) - centres) - bent + 1e-6
         half *= min(1, (room / (np.abs(to_frames[:, :-1, :-1]) @ np.abs(half) + 1e-9)).min())
-        first, last = np.rint([middle - half, middle + half])
+        half += 0.5 / np.abs(to_frames[:, :-1, :-1]).sum(axis=2).max()  # Edge pixels reach so far.
+        first, last = np.ceil(middle - half), np.floor(middle + half)
         if (lows.max(axis=0) > highs.min(axis=0) + 0.5).any() or (last < first).any():
             raise InputError("No part of the scene stays in every frame: keep or grow the canvas.")
     frame = grid.reordered("ZYX" if "Z" in grid.axes else space)

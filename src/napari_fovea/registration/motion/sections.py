@@ -219,7 +219,7 @@ def bend_sections(
 
 
 def _local_lines(values: Float32Array, places: np.ndarray) -> Float64Array:
-    """`values` smoothed by straight lines fitted around each place, which keep a slope at the ends."""
+    """`values` smoothed by a line fitted around each place, which keeps a slope at the ends."""
     smooth, reach = np.empty(values.shape), ceil(3 * SHAPE_SIGMA)
     for one, place in enumerate(places):
         near = slice(max(one - reach, 0), one + reach + 1)

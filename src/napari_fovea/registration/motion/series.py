@@ -23,7 +23,7 @@ SCALE_FRAMES = 8
 
 @dataclass(frozen=True, eq=False)
 class Level:
-    """Frames averaged over `factors` pixels, and the map from such a frame's indices to the world."""
+    """Frames averaged over `factors` pixels, and the map from their indices to the world."""
 
     factors: tuple[int, ...]
     shape: tuple[int, ...]
@@ -64,7 +64,7 @@ class Level:
 
 
 class Series:
-    """The frames of `image` along an axis, averaged over its channels. `levels` go fine to coarse."""
+    """The frames of `image` along an axis, averaged over channels. `levels` go fine to coarse."""
 
     def __init__(self, image: Image, along: str) -> None:
         self.image, self.along, self.count = image, along, image.grid.size(along)

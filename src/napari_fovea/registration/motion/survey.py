@@ -29,33 +29,35 @@ TRACKED_SIDE = 96
 # In deviations of all shifts: neighbours that match this clearly need no other level.
 AMPLE = 9.0
 # A level is passed over if the sensor's pattern makes up more than this of what frames share.
-LARGEST_PATTERN = 0.2
+# Below that, frames are blurred until it is harmless.
+LARGEST_PATTERN, HARMLESS_PATTERN = 0.25, 0.03
 
 
 @dataclass(frozen=True)
 class Survey:
     """The `levels` on which to compare the frames of a `series`, and the `level` to track on.
 
-    The rest is no specimen: the excess of hot pixels, stripes of `wave` cycles a pixel of the movie,
-    and the pixels of `level` that are `fixed` to the picture.
+    The rest is no specimen: the `offsets` of the sensor, stripes of `wave` cycles a pixel of the
+    movie, and the pixels of `level` that are `fixed` to the picture. A `blur` hides the sensor.
     """
 
     series: Series
     levels: list[Level]
     level: Level
-    hot_pixels: Float32Array | None = None
+    offsets: Float32Array | None = None
     wave: Float64Array | None = None
     fixed: Mask | None = None
+    blur: float = 1.0
 
     def detail(
         self, frames: Sequence[int], level: Level, band: tuple[float, float] = BAND
     ) -> Float32Array:
         """The specimen's, in these `frames`, with NaN where it does not show."""
         values = self.series.read(frames, level)
-        if self.hot_pixels is not None:
+        if self.offsets is not None:
             factors = np.floor_divide(level.factors, self.series.levels[0].factors).tolist()
-            values -= binned(self.hot_pixels, factors)[*map(slice, level.shape)]
-        detail = band_passed(values, level, band)
+            values -= binned(self.offsets, factors)[*map(slice, level.shape)]
+        detail = band_passed(values, level, (self.blur * band[0], self.blur * band[1]))
         if self.fixed is not None:
             to_own = Affine(self.level.to_index) @ level.to_world
             detail[:, warp(self.fixed.astype(np.float32), to_own, level.shape) > 0.5] = np.nan
@@ -70,16 +72,19 @@ def survey(series: Series, model: RigidModel) -> Survey:
     firsts = np.unique(np.linspace(0, series.count - 2, PAIRS).astype(int))
     frames, levels = np.union1d(firsts, firsts + 1).tolist(), series.levels
     earlier = np.searchsorted(frames, firsts)
-    hot_pixels, pattern = artefacts.sensor_pattern(series.read(frames, levels[0]))
-    found = Survey(series, levels, levels[0], hot_pixels)
+    offsets, pattern = artefacts.sensor_pattern(series.read(frames, levels[0]))
+    found = Survey(series, levels, levels[0], offsets)
 
     def matches(detail: Float32Array) -> tuple[Float32Array, Float32Array]:
         flat = zero_filled(detail)
         return peaks(correlation_surfaces(flat[earlier + 1], flat[earlier]))[1:]
 
-    while pattern and len(levels) > 1:
+    while pattern:
         shared = np.median(matches(found.detail(frames, levels[0]))[0]) / levels[0].pixels
-        if pattern * levels[0].pixels / series.levels[0].pixels < LARGEST_PATTERN * shared:
+        share = pattern * levels[0].pixels / series.levels[0].pixels / (shared + 1e-20)
+        if share < LARGEST_PATTERN or len(levels) == 1:
+            # The share falls with the square of the blur.
+            found = replace(found, blur=float(np.sqrt(np.clip(share / HARMLESS_PATTERN, 1, 4))))
             break
         levels = levels[1:]
     wide = sum(level.side >= TRACKED_SIDE for level in series.levels)

@@ -56,7 +56,7 @@ class RunningMean:
         add_frames(self._sums[0], self._sums[1], aligned, shares)
 
     def others(self, aligned: Float32Array, is_in: Mask) -> Float32Array:
-        """For each frame, the mean with the others that are `is_in`: its own noise would hold it."""
+        """For each frame, the mean with the others that are in: its own noise would hold it."""
         total, weight = self._sums.copy()
         add_frames(total, weight, aligned, is_in.astype(np.float32))
         return means_without(total, weight, aligned, is_in, LEAST_WEIGHT)

@@ -1,11 +1,14 @@
 """From the eigen-templates' candidates to copies: exact NCC, refinement, and no overlaps."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import chain
 
 import numpy as np
 
+from napari_fovea.core.execution.parallel import parallel_map
 from napari_fovea.core.execution.progress import checkpoint, stage, staged_map
 from napari_fovea.core.image.arrays import Float32Array, Mask
 from napari_fovea.core.numerics.interpolation import warp
@@ -15,14 +18,14 @@ from napari_fovea.registration.linear.refinement import ROUGHLY_SETTLED, SETTLED
 from napari_fovea.registration.similarity.correlation import SAME_CONTRAST, ncc
 from napari_fovea.registration.similarity.frames import Frame, Pair, Pyramid
 from napari_fovea.registration.template.eigen_templates import EigenTemplates
+from napari_fovea.registration.template.rescoring import LEAST_COVERED, Rescorer
 
 # Unless the caller names a score, a copy needs this one, and this share of the best copy's.
 FAIR_SCORE, SHARE_OF_BEST = 0.5, 0.85
-# Candidates and rough fits are judged on detail alone. They go on with these shares of that score.
-CANDIDATE_SHARE, ROUGH_SHARE = 0.6, 0.8
-FEWEST_CANDIDATES = 20
-ROUGH_SIDE, ROUGH_STEPS = 32, 8
-LEAST_COVERED = 0.7
+# Rough fits are judged on detail alone. They go on with this share of that score.
+ROUGH_SHARE = 0.8
+ROUGH_SIDE, STEPS = 32, 16
+POSES_AT_ONCE = 64
 LARGEST_OVERLAP = 0.05
 PROBES = (np.indices((10, 10)).reshape(2, -1).T + 0.5) / 10
 
@@ -83,17 +86,19 @@ class CopyFinder:
     def copies(self, image: Pyramid) -> list[Copy]:
         """Every copy in `image` that may reach the score."""
         with stage(0, 0.6):
-            candidates = [] if image.frame.is_blank else self.eigen_templates.candidates(image)
+            candidates = (
+                []
+                if image.frame.is_blank
+                else self.eigen_templates.candidates(image, self.min_score)
+            )
         if not candidates:
             return []
         pair = Pair(self.pyramid, image)
         levels = pair.levels_from(pair.spacing_for(ROUGH_SIDE))
         fitters = [Fitter(level, self.model) for level in levels]
-        least = CANDIDATE_SHARE * (self.min_score or candidates[0].score)
-        count = max(FEWEST_CANDIDATES, sum(candidate.score >= least for candidate in candidates))
         with stage(0.6, 0.8):
-            poses = [candidate.pose for candidate in candidates[:count]]
-            rough = staged_map(partial(self._rescored, fitters[0], image), poses)
+            starts = [candidate.pose for candidate in candidates]
+            rough = self._rescored(levels[0], image, starts)
         least = ROUGH_SHARE * (self.min_score or max(copy.score for copy in rough))
         # Overlaps stay for now: the finer levels may rank them otherwise.
         poses = [copy.pose for copy in rough if copy.score >= least > 0]
@@ -120,25 +125,33 @@ class CopyFinder:
         probes = (larger.inverse() @ smaller @ self.template.from_unit_square).map_points(PROBES)
         return bool(self.template.holds(probes).mean() > LARGEST_OVERLAP)
 
-    def _rescored(self, fitter: Fitter, image: Pyramid, pose: Affine) -> Copy:
-        level = image.at(fitter.fixed.spacing * pose.scale)
-        pose = self._fitted(fitter, level, pose, ROUGHLY_SETTLED, ROUGH_STEPS)
-        seen = Frame(_seen(fitter.fixed, level, pose), fitter.fixed.to_world)
-        return Copy(pose, ncc(fitter.fixed.detail.values, seen.detail.values))
+    def _rescored(self, template: Frame, image: Pyramid, poses: list[Affine]) -> list[Copy]:
+        rescorer, by_level = Rescorer(template, self.model), defaultdict(list)
+        for pose in poses:
+            by_level[image.at(template.spacing * pose.scale)].append(pose.matrix)
+
+        def rescored(batch: tuple[Frame, Float64Array]) -> list[Copy]:
+            fitted = [self._in_range(Affine(pose)) for pose in rescorer.fitted(*batch)]
+            scores = rescorer.scores(batch[0], np.array([pose.matrix for pose in fitted]))
+            return list(map(Copy, fitted, scores.tolist()))
+
+        batches = [
+            (level, np.array(own[start : start + POSES_AT_ONCE]))
+            for level, own in by_level.items()
+            for start in range(0, len(own), POSES_AT_ONCE)
+        ]
+        return list(chain(*parallel_map(rescored, batches)))
 
     def _refined(self, fitters: Sequence[Fitter], image: Pyramid, pose: Affine) -> Copy:
         for fitter in fitters:
             level = image.at(fitter.fixed.spacing * pose.scale)
             settled = SETTLED if fitter is fitters[-1] else ROUGHLY_SETTLED
-            pose = self._fitted(fitter, level, pose, settled, 2 * ROUGH_STEPS)
+            pose = self._in_range(fitter.fit(level, pose, SAME_CONTRAST, settled, STEPS).pose)
         own = self.template.frame
         return Copy(pose, ncc(own.values, _seen(own, image.frame, pose)))
 
-    def _fitted(
-        self, fitter: Fitter, level: Frame, pose: Affine, settled: float, steps: int
-    ) -> Affine:
-        """`pose` refined, and brought back within the ranges of angle and scale."""
-        pose = fitter.fit(level, pose, SAME_CONTRAST, settled, steps).pose
+    def _in_range(self, pose: Affine) -> Affine:
+        """`pose` brought back within the ranges of angle and scale."""
         middle, centre = sum(self.angles) / 2, self.template.frame.centre
         angle = np.clip((Copy(pose, 0).angle - middle + 180) % 360 - 180 + middle, *self.angles)
         block = np.clip(pose.scale, *self.scales) * rotation(angle)

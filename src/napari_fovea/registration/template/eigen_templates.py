@@ -16,7 +16,8 @@ from scipy import fft
 from scipy import ndimage as ndi
 
 from napari_fovea.core.execution.memory import require_memory
-from napari_fovea.core.execution.progress import checkpoint, staged_map
+from napari_fovea.core.execution.parallel import streamed_map, thread_count
+from napari_fovea.core.execution.progress import checkpoint
 from napari_fovea.core.image.arrays import Float32Array
 from napari_fovea.core.numerics.interpolation import warp
 from napari_fovea.core.numerics.transforms import Affine, Float64Array, rotation
@@ -28,6 +29,8 @@ VARIANCE_KEPT = 0.8
 # How far, in pixels, a template's edge moves from one copy to the next.
 POSE_STEP = 1.6
 PEAK_SIDE = 5
+# Peaks are judged on detail alone, so they go on with this share of the score that a copy needs.
+CANDIDATE_SHARE, FEWEST_CANDIDATES = 0.6, 20
 TILE_SIDE = 160
 SKETCH_SIZE = 160
 # Stretches of the image this much flatter than its mean hold only noise.
@@ -35,7 +38,7 @@ FLAT_SHARE = 0.01
 
 
 @dataclass(frozen=True)
-class Candidate:
+class Peak:
     """A pose from the template's world to the image's, with the NCC of their detail."""
 
     pose: Affine
@@ -65,14 +68,16 @@ class EigenTemplates:
         self.components, self.weights = principal_components(bank, VARIANCE_KEPT)
         self.supports = (bank != 0).reshape(len(sizes), -1, side, side).mean(1, np.float32)
 
-    def candidates(self, image: Pyramid) -> list[Candidate]:
-        """The best pose at each peak of the NCC, best first."""
+    def candidates(self, image: Pyramid, min_score: float | None = None) -> list[Peak]:
+        """The best pose at each peak that may reach `min_score`, or rival the best. Best first."""
         searched = _upright(image, self.spacing)
         scores, chosen = correlate(searched.values, self.components, self.weights, self.supports)
         is_peak = (scores == ndi.maximum_filter(scores, PEAK_SIDE)) & (scores > 0)
         peaks = np.argwhere(is_peak)[np.argsort(-scores[is_peak], kind="stable")]
+        least = CANDIDATE_SHARE * (min_score or scores.max())
+        peaks = peaks[: max((scores[is_peak] >= least).sum(), FEWEST_CANDIDATES)]
         return [
-            Candidate(Affine.taking(self.centre, centre, self.blocks[chosen[*peak]]), scores[*peak])
+            Peak(Affine.taking(self.centre, centre, self.blocks[chosen[*peak]]), scores[*peak])
             for peak, centre in zip(peaks, searched.to_world.map_points(peaks), strict=True)
         ]
 
@@ -120,7 +125,7 @@ def principal_components(
 def correlate(
     values: Float32Array, components: Float32Array, weights: Float32Array, supports: Float32Array
 ) -> tuple[Float32Array, NDArray[np.intp]]:
-    """At each pixel, the highest NCC of any copy centred there, and which copy has it.
+    """At each pixel, the highest NCC of any copy centred there, and at its peaks which copy.
 
     `supports` are the pixels that the copies of each scale cover, averaged over their turns.
     """
@@ -142,21 +147,18 @@ def correlate(
 
     def search_tile(corner: tuple[int, ...]) -> None:
         window = sliding_window_view(padded, tile)[corner]
-        responses = np.ascontiguousarray(answers(window, spectra).T)
-        energies = answers(window**2, covers)
+        responses = answers(window, spectra)
+        norms = np.sqrt(np.maximum(answers(window**2, covers), floors[:, None]))
+        best = np.array([(turns @ responses).max(axis=0) for turns in by_scale]) / norms
         inner = tuple(slice(start, start + step) for start, step in zip(corner, steps, strict=True))
-        for place, turns in enumerate(by_scale):
-            checkpoint()
-            products = responses @ turns.T
-            turn = products.argmax(axis=1)
-            best = products[np.arange(len(turn)), turn]
-            best = (best / np.sqrt(np.maximum(energies[place], floors[place]))).reshape(steps)
-            better = best > scores[inner]
-            scores[inner][better] = best[better]
-            chosen[inner][better] = turn.reshape(steps)[better] + place * len(turns)
+        scores[inner] = highest = np.maximum(best.max(axis=0), 0).reshape(steps)
+        peaks = np.flatnonzero(highest == ndi.maximum_filter(highest, 3))
+        products = (weights @ responses[:, peaks]).reshape(*by_scale.shape[:2], -1)
+        products /= norms[:, None, peaks]
+        chosen[inner].flat[peaks] = products.reshape(len(weights), -1).argmax(axis=0)
 
     starts = (range(0, length, step) for length, step in zip(values.shape, steps, strict=True))
-    staged_map(search_tile, list(product(*starts)))
+    list(streamed_map(search_tile, list(product(*starts)), thread_count()))
     rows, columns = values.shape
     return scores[:rows, :columns], chosen[:rows, :columns]
 

@@ -1,8 +1,7 @@
 """`match_template`: every copy of a small image in a large one, at any turn and size."""
 
+from collections import defaultdict
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import product
 from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
@@ -11,12 +10,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from napari_fovea.core.errors import InputError
 from napari_fovea.core.examples import phantom
-from napari_fovea.core.execution.progress import stage, staged_map
+from napari_fovea.core.execution.driver import Block, Tiling, map_blocks
+from napari_fovea.core.execution.progress import stage
 from napari_fovea.core.image import Image, ImageLike, as_image
-from napari_fovea.core.image.pixels import Scale
 from napari_fovea.core.image.sampling import unit_scale
 from napari_fovea.core.numerics.transforms import Float64Array, pixel_to_world, unit_change
-from napari_fovea.core.parameters import Display, operation
+from napari_fovea.core.parameters import Channel, Display, operation
 from napari_fovea.core.report import Report
 from napari_fovea.registration.register import ChannelSetting
 from napari_fovea.registration.similarity.frames import Frame, Pyramid
@@ -73,8 +72,13 @@ class Matches:
         )
 
     def report(self) -> Report:
-        best, count = self.matches[0], len(self.matches)
+        count = len(self.matches)
         report = Report(figures={"count": count}, tables={"matches": self.table})
+        if not count:
+            return replace(
+                report, warning="No copy was found: lower the score, or widen the ranges."
+            )
+        best = self.matches[0]
         if not self.reliable:
             warning = f"No good copy was found: the best scores only {best.score:.2f}."
             return replace(report, warning=warning)
@@ -124,11 +128,16 @@ def match_template(
     max_matches
         Keep no more than this many in each plane.
     channel
-        The channel that is compared, counted from 0. By default it is the mean of all.
+        The channel that is compared. By default it is the mean of all.
     rectangle
         In place of `template`: the four corners of a part of `image`, in its world coordinates.
     rectangle_at
         The plane that `rectangle` is cut from, as in `{"T": 3}`. By default it is the first.
+
+    Returns
+    -------
+    Matches
+        The `matches`, best first, and a `table` of them.
     """
     image = as_image(image)
     if (template is None) == (rectangle is None):
@@ -142,15 +151,12 @@ def match_template(
     factors = np.maximum(scales[0] * pattern.frame.size / spacings // SHARP_ENOUGH, 1).astype(int)
     with stage(0, 0.1):
         finder = CopyFinder(pattern, angles, scales, float((spacings * factors).min()), min_score)
-    scale, positions = unit_scale(image), list(image.grid.positions("TZ"))
     with stage(0.1, 1):
-        planes = staged_map(
-            lambda at: _copies_in(_plane(image, at, channel), finder, scale, factors), positions
-        )
-    best = max((copy.score for copies in planes for copy in copies), default=0.0)
+        planes = _copies_by_plane(image, channel, finder, factors)
+    best = max((copy.score for copies in planes.values() for copy in copies), default=0.0)
     matches = [
-        _match(copy, pattern, image, position)
-        for position, copies in zip(positions, planes, strict=True)
+        _match(copy, pattern, image, {"T": time, "Z": depth})
+        for (time, depth), copies in planes.items()
         for copy in finder.kept(copies, best)[:max_matches]
     ]
     return Matches(
@@ -158,28 +164,31 @@ def match_template(
     )
 
 
-def _plane(image: Image, position: dict[str, int], channel: int | None) -> Image:
+def _plane(image: Image, position: dict[str, int], channel: Channel) -> Image:
     return one_frame(image.select(position), 0, channel)
 
 
-def _copies_in(
-    plane: Image, finder: CopyFinder, scale: Scale, factors: NDArray[np.int_]
-) -> list[Copy]:
-    """Tile by tile, with overlaps wide enough for each copy to lie whole in some tile."""
-    unit, lengths = plane.grid.length_unit, np.array(plane.grid.sizes("YX"))
-    spacings = pixel_to_world(plane.grid, "YX", unit).steps
-    overlaps = np.ceil(finder.reach / spacings).astype(int)
-    steps = np.maximum(TILE_SIDE * factors, overlaps)
+def _copies_by_plane(
+    image: Image, channel: Channel, finder: CopyFinder, factors: NDArray[np.int_]
+) -> dict[tuple[int, int], list[Copy]]:
+    """By time point and slice. Tiles overlap enough for each copy to lie whole in one."""
+    unit, scale = image.grid.length_unit, unit_scale(image)
+    halos = np.ceil(finder.reach / 2 / pixel_to_world(image.grid, "YX", unit).steps).astype(int)
+    sides = np.maximum(TILE_SIDE * factors, 2 * halos)
+    tiling = Tiling("YX", tuple(sides.tolist()), tuple(halos.tolist()))
 
-    def search(start: tuple[int, ...]) -> list[Copy]:
-        window = dict(zip("YX", map(slice, start, start + steps + overlaps), strict=True))
+    def search(block: Block) -> tuple[tuple[int, int], list[Copy]]:
+        plane = block.position["T"], block.position["Z"]
         with stage(0, 0.05):
-            tile = Pyramid(read_frame(plane.select(window), "YX", unit, scale, factors))
+            part = _plane(image, dict(zip("TZ", plane, strict=True)), channel).select(block.window)
+            tile = Pyramid(read_frame(part, "YX", unit, scale, factors))
         with stage(0.05, 1):
-            return finder.copies(tile)
+            return plane, finder.copies(tile)
 
-    starts = product(*map(partial(range, 0), np.maximum(lengths - overlaps, 1), steps))
-    return [copy for copies in staged_map(search, list(starts)) for copy in copies]
+    planes: dict[tuple[int, int], list[Copy]] = defaultdict(list)
+    for plane, copies in map_blocks(search, image.grid.select({"C": 0}), tiling):
+        planes[plane] += copies
+    return planes
 
 
 def _match(copy: Copy, template: Template, image: Image, position: dict[str, int]) -> Match:
@@ -189,7 +198,7 @@ def _match(copy: Copy, template: Template, image: Image, position: dict[str, int
     return Match(outline.mean(axis=0), copy.angle, copy.pose.scale, copy.score, outline, position)
 
 
-def _whole(template: Image, image: Image, channel: int | None) -> Template:
+def _whole(template: Image, image: Image, channel: Channel) -> Template:
     """A template image. One with no pixel size of its own has the image's."""
     if template.grid.size("Z") * template.grid.size("T") > 1:
         raise InputError(f"'{template.name}' has several planes: give one, or draw a rectangle.")

@@ -43,7 +43,7 @@ class Drawing:
     def moved(self, way: Transform | Drift, name: str, record: dict[str, Any]) -> NewLayer:
         """The same layer, with its coordinates taken from the fixed world of `way` to the other."""
         first = way[0] if isinstance(way, Drift) else way
-        needed = "T" * isinstance(way, Drift) + first.space
+        needed = (way.along if isinstance(way, Drift) else "") + first.space
         if len(self.units) < len(needed):
             raise InputError(
                 f"'{self.name}' has fewer axes than the transform, which needs {needed}."
@@ -58,7 +58,8 @@ class Drawing:
 
     def _mapped(self, data: Float64Array, way: Transform | Drift) -> Float64Array:
         frames = way if isinstance(way, Drift) else [way]
-        times = np.rint(data[:, 0]).clip(0, len(frames) - 1).astype(int)
+        column = -3 if isinstance(way, Drift) and way.along == "Z" else 0
+        times = np.rint(data[:, column]).clip(0, len(frames) - 1).astype(int)
         space, world = frames[0].space, self.to_world.map_points(data)
         own = self.units[-len(space) :]
         to_fixed, to_moving = (

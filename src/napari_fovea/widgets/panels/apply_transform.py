@@ -90,7 +90,7 @@ class ApplyTransformPanel(Panel):
         self._take_stacks_as(found)
 
     def _take_stacks_as(self, transform: Transform | Drift | None) -> None:
-        self.targets.guess = Guess("T" if isinstance(transform, Drift) else "Z")
+        self.targets.guess = Guess(transform.along if isinstance(transform, Drift) else "Z")
         self.targets.changed.emit()
 
 

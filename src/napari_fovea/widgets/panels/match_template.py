@@ -71,7 +71,7 @@ def _match(image: Source, settings: dict[str, Any]) -> Outcome:
     result = match_template(image.image, **as_keywords(settings))
     table = result.table.assign(unit=image.grid.length_unit)
     if not result.matches:
-        return Outcome([], "No copy was found: lower the score, or widen the ranges.", True, table)
+        return Outcome([], result.report().message, True, table)
     # Channels are left out where they come first, so that the outlines show on each.
     axes = image.grid.axes.removeprefix("C")
     outlines = [_outline(match, image, axes) for match in result.matches]

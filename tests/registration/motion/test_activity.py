@@ -1,0 +1,105 @@
+"""The drift is the specimen's: not its activity's, and not what the instrument lays over it."""
+
+import numpy as np
+import pytest
+
+from napari_fovea import stabilize
+
+SIDE, FRAMES = 128, 16
+Y, X = np.indices((SIDE, SIDE))
+TIMES = np.arange(FRAMES)[:, None, None]
+
+
+def spots(centres, sigma=3.0):
+    return np.array([np.exp(-((Y - y) ** 2 + (X - x) ** 2) / (2 * sigma**2)) for y, x in centres])
+
+
+def cells(rng, path=((0, 0),), count=60):
+    centres = rng.uniform(-15, SIDE + 15, (count, 2))
+    return np.array([spots(centres + shift).sum(axis=0) for shift in path])
+
+
+def in_turn(rng):
+    lattice = 24 + 26 * np.indices((4, 4)).reshape(2, -1).T
+    return np.repeat(spots(rng.permutation(lattice)[:8], 5), 2, axis=0)
+
+
+def misses(result, path=0):
+    return np.linalg.norm(result.transforms.shifts - path, axis=1)
+
+
+ACTIVITY = {
+    "firing": lambda rng: np.tensordot(
+        10 + 150 * (rng.random((FRAMES, 25)) < 0.1), spots(rng.uniform(8, 120, (25, 2)), 4), 1
+    ),
+    "firing among quiet cells": lambda rng: 20 * cells(rng) + 100 * in_turn(rng),
+    "a wave": lambda rng: 100 * cells(rng) + 200 * np.exp(-((X + Y / 2 - 9 * TIMES) ** 2) / 60),
+    "a crawling cell": lambda rng: 60 * cells(rng) + 300 * spots(30 + TIMES[:, 0] * (2, 3), 5),
+}
+AMBIGUOUS = {
+    "firing in the dark": lambda rng: 100 * in_turn(rng),
+    "appearing": lambda rng: 150 * spots(rng.uniform(10, 118, (FRAMES, 2)), 2.5).cumsum(axis=0),
+    "growing": lambda rng: 150 / (1 + np.exp(np.hypot(Y - 62, X - 66) - 8 - 2 * TIMES)),
+}
+
+
+@pytest.mark.parametrize("kind", ACTIVITY)
+def test_activity_is_not_motion(rng, kind):
+    result = stabilize(rng.poisson(10 + ACTIVITY[kind](rng)))
+    assert result.lost == ()
+    assert misses(result).max() < 1
+
+
+@pytest.mark.parametrize("kind", AMBIGUOUS)
+def test_what_cannot_be_told_is_flagged(rng, kind):
+    result = stabilize(rng.poisson(10 + AMBIGUOUS[kind](rng)))
+    assert not result.reliable or np.delete(misses(result), result.lost).max() < 1
+
+
+def flashes(rng, scene):
+    movie = rng.poisson(5 + 40 * scene)
+    for frame, top in zip(movie[4:10], rng.integers(10, 100, 6), strict=True):
+        frame[top : top + 12] = 4095
+    return movie
+
+
+def vignetted(rng, scene):
+    radius = np.hypot(Y - 63.5, X - 63.5)
+    return rng.poisson(2000 * (1 + 0.15 * scene) * (0.1 + 1 / (1 + np.exp((radius - 56) / 2))))
+
+
+def captioned(rng, scene):
+    movie = rng.poisson(40 + 30 * scene)
+    movie[:, 112:116, 80:118] = movie[:, 100:108, 90:110:4] = 255
+    return movie
+
+
+def striped(slope):
+    waves = np.sin((Y + slope * X - 3.5 * TIMES) / 2.2)
+    return lambda rng, scene: rng.normal(100 + 30 * scene + 6 * waves, 2)
+
+
+INSTRUMENT = {
+    "flashes": flashes,
+    "vignetting": vignetted,
+    "a caption": captioned,
+    "stripes": striped(0),
+    "slanting stripes": striped(0.4),
+    "hot pixels": lambda rng, scene: rng.poisson(
+        3 + 20 * scene + 500 * (rng.random(Y.shape) < 0.003)
+    ),
+    "dust": lambda rng, scene: rng.poisson(
+        1000 * (1 + 0.15 * scene) * (1 - spots(rng.uniform(0, SIDE, (8, 2))).max(axis=0) / 2)
+    ),
+    "a fixed pattern": lambda rng, scene: rng.normal(
+        100 + 8 * scene + rng.normal(0, 2, Y.shape) + rng.normal(0, 2, SIDE), 2
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", INSTRUMENT)
+def test_the_instrument_does_not_hold_a_movie_still(rng, kind):
+    path = TIMES[:, 0] * (0.45, -0.3)
+    result = stabilize(INSTRUMENT[kind](rng, cells(rng, path)))
+    assert result.lost == ()
+    assert misses(result, path).max() < 0.75
