@@ -5,7 +5,7 @@ from scipy import ndimage as ndi
 from napari_fovea import Image
 from napari_fovea.registration.motion.features import destripe
 from napari_fovea.registration.motion.patches import means_without, patch_terms
-from napari_fovea.registration.motion.series import Series
+from napari_fovea.registration.motion.series import FrameSeries
 
 
 @pytest.mark.parametrize("shape", [(45, 70), (13, 30, 41)])
@@ -16,7 +16,7 @@ def test_the_terms_give_a_small_shift_whatever_the_gain(shape, seed):
     shift = rng.uniform(-0.2, 0.2, len(shape))
     frame = rng.uniform(0.3, 3) * ndi.shift(template, -shift, mode="nearest")
     frame[..., 5:9, 7:20] = np.nan
-    level = Series(Image(np.stack([template] * 2), "T" + "ZYX"[-len(shape) :]), "T").levels[0]
+    level = FrameSeries(Image(np.stack([template] * 2), "T" + "ZYX"[-len(shape) :]), "T").levels[0]
     terms = patch_terms(frame[None], template[None], level)
     found = np.linalg.solve(terms.hessian.sum(axis=(2, 3)), terms.gradient.sum(axis=(1, 2)))
     np.testing.assert_allclose(found, shift, atol=0.05)

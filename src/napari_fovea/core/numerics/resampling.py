@@ -365,8 +365,8 @@ def _shifted(
     starts = (-shifts).clip(0, shape)
     stops = np.maximum((stored.shape[2:] - shifts).clip(0, shape), starts)
     for frame, (start, stop, shift) in enumerate(zip(starts, stops, shifts, strict=True)):
-        there = (frame, ..., *map(slice, start, stop))
-        pixels[there] = stored[frame, ..., *map(slice, start + shift, stop + shift)]
+        there: Any = (frame, ..., *map(slice, start, stop))
+        pixels[there] = stored[frame][:, *map(slice, start + shift, stop + shift)]
         outside[there] = False
     return pixels, outside
 

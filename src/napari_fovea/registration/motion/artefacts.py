@@ -132,7 +132,7 @@ def _staying(
     # What moves is measured where it stands still, or its whole path would count.
     misses = [on_canvas(each, level, matrices, level) for each in misses]
     left, moving = (local_mean(zero_filled(each).mean(axis=0), NEIGHBOURHOOD) for each in misses)
-    area = stays * np.maximum(_isotropy(zero_filled(frames).mean(axis=0)), OUTLINE)
+    area = stays * np.maximum(_isotropy(np.mean(zero_filled(frames), 0, keepdims=True)[0]), OUTLINE)
     return fixed if (moving < BETTER * left).sum() > LEAST_MOVING * area.sum() > 0 else None
 
 

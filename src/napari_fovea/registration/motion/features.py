@@ -17,7 +17,7 @@ TRIMMED, SHORTEST_TRIMMED = 2, 24
 # Rows are stripes where their left and right halves correlate above this, in one frame or most.
 STRIPED, MOSTLY_STRIPED = 0.6, 0.35
 MEDIAN_STEPS = 4
-WAVE_SIGMA = 6.0
+WAVE_NODES = 7
 # In robust deviations of the frame.
 SATURATION = 2.5
 SPREAD_SAMPLE = 256
@@ -73,14 +73,25 @@ def zero_filled(detail: Float32Array) -> Float32Array:
 
 def without_wave(detail: Float32Array, cycles: Float64Array) -> Float32Array:
     """`detail` less the stripes of these `cycles` a pixel, whatever their phase in each frame."""
-    rows, columns = np.indices(detail.shape[-2:], sparse=True)
-    phases = (2 * np.pi * (cycles[0] * rows + cycles[1] * columns)).astype(np.float32)
-    sigmas = [0] * (detail.ndim - 2) + [WAVE_SIGMA] * 2
-    parts = (
-        2 * wave * masked_gaussian(detail * wave, detail == detail, sigmas)
-        for wave in (np.cos(phases), np.sin(phases))
+    down, across = map(_tents, detail.shape[-2:])
+    waves = [
+        np.exp(2j * np.pi * each * np.arange(len(tents)))
+        for each, tents in zip(cycles, (down, across), strict=True)
+    ]
+    rows, columns = (
+        (tents * wave[:, None]).astype(np.complex64)
+        for tents, wave in zip((down, across), waves, strict=True)
     )
-    return np.asarray(detail - sum(parts), np.float32)
+    # The stripes' amplitude and phase are found at a few nodes, and are linear between them.
+    known = down.T @ (detail == detail).astype(np.float32) @ across
+    pairs = (zero_filled(detail) @ columns.conj().view(np.float32)).view(np.complex64)
+    stripes = rows @ (2 * (rows.conj().T @ pairs) / (known + 1))
+    return np.asarray(detail - stripes.view(np.float32) @ columns.conj().view(np.float32).T)
+
+
+def _tents(length: int) -> Float32Array:
+    places = np.linspace(0, WAVE_NODES - 1, length)[:, None]
+    return np.asarray(np.maximum(1 - np.abs(places - np.arange(WAVE_NODES)), 0), np.float32)
 
 
 def local_mean(values: Float32Array, sigma: float) -> Float32Array:

@@ -1,11 +1,11 @@
 """Newton steps to the shift and turn that lay each frame on its template, and their error."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
-from napari_fovea.core.image.arrays import Float32Array
+from napari_fovea.core.image.arrays import Float32Array, Mask
 from napari_fovea.core.numerics.transforms import Affine, Float64Array
 from napari_fovea.registration.linear.models import generators
 from napari_fovea.registration.motion.patches import patch_centres, patch_terms
@@ -39,13 +39,13 @@ class Poses:
         return cls(np.tile(pose, (count, 1, 1)), np.full(count, np.inf), np.full(count, np.nan))
 
     @property
-    def is_located(self) -> np.ndarray[tuple[int], np.dtype[np.bool_]]:
+    def is_located(self) -> Mask:
         return np.isfinite(self.errors)
 
-    def __getitem__(self, frames: object) -> "Poses":
-        return Poses(self.matrices[frames], self.errors[frames], self.scores[frames])  # type: ignore[call-overload]
+    def __getitem__(self, frames: Any) -> "Poses":
+        return Poses(self.matrices[frames], self.errors[frames], self.scores[frames])
 
-    def __setitem__(self, frames: object, other: "Poses") -> None:
+    def __setitem__(self, frames: Any, other: "Poses") -> None:
         for name in ("matrices", "errors", "scores"):
             getattr(self, name)[frames] = getattr(other, name)
 

@@ -6,10 +6,9 @@ import numpy as np
 
 from napari_fovea.core.execution.progress import stage
 from napari_fovea.core.numerics.transforms import Affine, Float64Array, SpatialMap
-from napari_fovea.registration.motion.features import levelled
 from napari_fovea.registration.motion.fitting import Poses, RigidFitter, RigidModel
 from napari_fovea.registration.motion.refinement import filled_in, refine
-from napari_fovea.registration.motion.series import Level, Series
+from napari_fovea.registration.motion.series import FrameSeries, Level
 from napari_fovea.registration.motion.survey import survey
 from napari_fovea.registration.motion.tissue import bend
 from napari_fovea.registration.motion.tracking import track
@@ -21,16 +20,14 @@ WHOLE_PIXEL = 0.03
 
 
 def follow_movie(
-    series: Series, model: RigidModel, bends: bool, patch_size: float | None
+    series: FrameSeries, model: RigidModel, bends: bool, patch_size: float | None
 ) -> tuple[Poses, Sequence[SpatialMap]]:
     """Each frame's rigid pose, and its whole map from the first frame, which `bends` if asked."""
     seen, share = survey(series, model), 0.2 if bends else 1
     level = seen.level
     with stage(0, share / 2):
         fitter = RigidFitter(level, model)
-        found = track(
-            lambda *ends: levelled(seen.detail(range(*ends), level)), series.count, fitter
-        )
+        found = track(lambda *ends: seen.levelled(range(*ends), level), series.count, fitter)
     with stage(share / 2, share):
         refine(seen, found, model)
     poses, matrices = found.poses, filled_in(found.poses, level.centre)

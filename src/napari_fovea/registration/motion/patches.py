@@ -7,6 +7,7 @@ worse it fits, so that neither does one that appears.
 from dataclasses import dataclass
 from functools import cache
 from math import prod
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -169,18 +170,19 @@ def _sum_patches(
                     one, side = np.uintp(1), np.uintp(axis == 2)
                     term = GRADIENTS + axis - 3 + ndim
                     for step in range(np.uintp(width - 2)):
-                        x = step + one
+                        at = step + one
                         own = (
-                            templates[template, back, down, x + side]
-                            - templates[template, front, up, x - side]
+                            templates[template, back, down, at + side]
+                            - templates[template, front, up, at - side]
                         )
                         seen = (
-                            frames[frame, back, down, x + side] - frames[frame, front, up, x - side]
+                            frames[frame, back, down, at + side]
+                            - frames[frame, front, up, at - side]
                         )
-                        half = np.float32(0.5) * terms[KNOWN, row, x]
+                        half = np.float32(0.5) * terms[KNOWN, row, at]
                         is_known = abs(own + seen) < np.inf
-                        terms[term, row, x] = half * own if is_known else np.float32(0)
-                        terms[term + ndim, row, x] = half * seen if is_known else np.float32(0)
+                        terms[term, row, at] = half * own if is_known else np.float32(0)
+                        terms[term + ndim, row, at] = half * seen if is_known else np.float32(0)
             for pair in range(len(pairs)):
                 first, second = pairs[pair, 0], pairs[pair, 1]
                 for column in range(span):
@@ -197,7 +199,7 @@ def _sum_patches(
 
 
 def add_frames(
-    total: Float32Array, weight: Float32Array, aligned: Float32Array, shares: Float32Array
+    total: Float32Array, weight: Float32Array, aligned: Float32Array, shares: NDArray[Any]
 ) -> None:
     """Add each frame's share of its known pixels to `total`, and the share itself to `weight`."""
     flat = aligned.reshape(len(aligned), -1)

@@ -9,10 +9,9 @@ from numpy.typing import NDArray
 from napari_fovea.core.execution.progress import stage
 from napari_fovea.core.image.arrays import Float32Array
 from napari_fovea.core.numerics.transforms import Float64Array
-from napari_fovea.registration.motion.features import levelled
 from napari_fovea.registration.motion.fitting import SETTLED, Poses, RigidFitter, RigidModel
 from napari_fovea.registration.motion.series import Level
-from napari_fovea.registration.motion.survey import Survey
+from napari_fovea.registration.motion.survey import MovieSurvey
 from napari_fovea.registration.motion.templates import RunningMean
 from napari_fovea.registration.motion.tracking import Track, locate
 
@@ -26,7 +25,7 @@ ROUNDS = 4
 EXACT_ENOUGH = 0.02
 
 
-def refine(survey: Survey, track: Track, model: RigidModel) -> None:
+def refine(survey: MovieSurvey, track: Track, model: RigidModel) -> None:
     """Improve the poses of `track`, and look once more for the frames that it lost."""
     series, poses = survey.series, track.poses
     levels = survey.levels[survey.levels.index(survey.level) :: -1]
@@ -37,20 +36,22 @@ def refine(survey: Survey, track: Track, model: RigidModel) -> None:
         if frames.start in track.scenes:
             means = {level: RunningMean(level) for level in levels}
         batch, middle = poses[frames.start : frames.stop], guesses[frames[len(frames) // 2]]
+        if not batch.is_located.any():
+            continue
         for place, level in enumerate(levels):
             is_looking = place == 0 and not batch.is_located.all()
             if is_chosen and place == 0 and len(levels) > 1 and not is_looking:
                 continue
             fitter = fitters.get(level) or fitters.setdefault(level, RigidFitter(level, model))
             with stage(frames.start / series.count, frames.start / series.count):
-                detail = levelled(survey.detail(frames, level))
+                detail = survey.levelled(frames, level)
                 means[level].follow(middle)
                 if is_looking:
                     _look_again(
                         detail, batch, guesses[frames.start : frames.stop], means[level], fitter
                     )
                 is_better = _settle(detail, batch, means[level], fitter)
-            if is_chosen or not batch.is_located.any():
+            if is_chosen:
                 continue
             # The first batch tells which levels are worth reading.
             if place and not is_better:
@@ -59,7 +60,7 @@ def refine(survey: Survey, track: Track, model: RigidModel) -> None:
             if np.median(batch.errors[batch.is_located]) < exact_enough:
                 levels = levels[: place + 1]
                 break
-        is_chosen |= bool(batch.is_located.any())
+        is_chosen = True
 
 
 def batches(track: Track, poses: Float64Array, level: Level) -> Iterator[range]:
@@ -84,8 +85,6 @@ def _look_again(
     fitter: RigidFitter,
 ) -> None:
     is_lost = ~batch.is_located
-    if is_lost.all():
-        return
     templates = mean.others(mean.aligned(detail, guesses), ~is_lost)[is_lost]
     found = locate(detail[is_lost], templates, guesses[is_lost], mean.canvas, fitter)
     batch[np.flatnonzero(is_lost)[found.is_located]] = found[found.is_located]
@@ -94,8 +93,6 @@ def _look_again(
 def _settle(detail: Float32Array, batch: Poses, mean: RunningMean, fitter: RigidFitter) -> bool:
     """Fit the located frames to each other, and keep the poses if most are then more certain."""
     chosen = np.flatnonzero(batch.is_located)
-    if not chosen.size:
-        return False
     detail = detail if len(chosen) == len(detail) else detail[chosen]
     fitted, everyone = batch[chosen], np.ones(len(chosen), bool)
     # Frames step at once, so two alone would swap places.
@@ -109,7 +106,7 @@ def _settle(detail: Float32Array, batch: Poses, mean: RunningMean, fitter: Rigid
     is_better = fitted.errors < 1.5 * batch.errors[chosen]
     improves = bool(np.median(fitted.errors) < np.median(batch.errors[chosen]))
     batch[chosen[is_better]] = fitted[is_better]
-    mean.add(aligned, everyone.astype(np.float32), MEMORY ** (len(chosen) / BATCH_FRAMES))
+    mean.add(aligned, everyone, MEMORY ** (len(chosen) / BATCH_FRAMES))
     return improves
 
 

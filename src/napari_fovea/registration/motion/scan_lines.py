@@ -6,7 +6,7 @@ from scipy import fft
 from napari_fovea.core.image.pixels import fill_missing, luma, read
 from napari_fovea.core.image.sampling import spread
 from napari_fovea.core.numerics.filters import gaussian
-from napari_fovea.registration.motion.series import Series
+from napari_fovea.registration.motion.series import FrameSeries
 
 PLANES, MOST_ROWS = 32, 1024
 # Along a row, in pixels.
@@ -14,7 +14,7 @@ BAND = 0.7, 8.0
 LARGEST_SHARE, STEPS_A_PIXEL = 0.125, 20
 
 
-def line_offset(series: Series) -> float:
+def line_offset(series: FrameSeries) -> float:
     """By how many pixels odd rows lie to the right of even ones, to a twentieth of a pixel.
 
     Each row is compared with the rows on both sides, so that slanting structures cancel.

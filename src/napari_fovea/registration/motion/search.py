@@ -1,6 +1,7 @@
 """The shift of each frame, among all shifts: a jump counts only if it beats staying."""
 
 from math import hypot
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -103,7 +104,7 @@ def _has_jumped(
     return bool(min(map(_t_statistic, sums)) > np.sqrt(FEWEST_STRUCTURES))
 
 
-def _t_statistic(values: NDArray[np.floating]) -> float:
+def _t_statistic(values: NDArray[Any]) -> float:
     """At most the square root of their number."""
     return float(values.sum() / np.sqrt((values**2).sum() + 1e-12))
 

@@ -7,6 +7,7 @@ from itertools import pairwise
 from math import ceil
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import fft
 
 from napari_fovea.core.execution.parallel import parallel_map
@@ -24,7 +25,7 @@ from napari_fovea.registration.motion.features import band_passed, levelled, zer
 from napari_fovea.registration.motion.fitting import Poses, RigidFitter, RigidModel
 from napari_fovea.registration.motion.patches import patch_terms
 from napari_fovea.registration.motion.search import correlation_surfaces, peaks
-from napari_fovea.registration.motion.series import Level, Series
+from napari_fovea.registration.motion.series import FrameSeries, Level
 from napari_fovea.registration.motion.templates import on_canvas
 from napari_fovea.registration.motion.tissue import field_fitter, schedule
 
@@ -54,7 +55,7 @@ class Link:
 class SectionMatcher:
     """Finds the links between the sections of one `series`."""
 
-    def __init__(self, series: Series, model: RigidModel) -> None:
+    def __init__(self, series: FrameSeries, model: RigidModel) -> None:
         self.series, self.model = series, model
         levels = [each for each in series.levels if each.side <= FINEST_SEARCHED] or series.levels[
             -1:
@@ -126,7 +127,7 @@ class SectionMatcher:
 
 
 def follow_sections(
-    series: Series, model: RigidModel, bends: bool, patch_size: float | None
+    series: FrameSeries, model: RigidModel, bends: bool, patch_size: float | None
 ) -> tuple[Poses, Sequence[SpatialMap]]:
     """Each section's rigid pose, and its whole map, which `bends` if asked."""
     matcher = SectionMatcher(series, model)
@@ -218,7 +219,7 @@ def bend_sections(
     return maps
 
 
-def _local_lines(values: Float32Array, places: np.ndarray) -> Float64Array:
+def _local_lines(values: Float32Array, places: NDArray[np.intp]) -> Float64Array:
     """`values` smoothed by a line fitted around each place, which keeps a slope at the ends."""
     smooth, reach = np.empty(values.shape), ceil(3 * SHAPE_SIGMA)
     for one, place in enumerate(places):

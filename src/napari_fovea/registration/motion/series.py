@@ -63,7 +63,7 @@ class Level:
         return Level(self.factors, self.shape, self.to_world @ Affine.translation(pixels))
 
 
-class Series:
+class FrameSeries:
     """The frames of `image` along an axis, averaged over channels. `levels` go fine to coarse."""
 
     def __init__(self, image: Image, along: str) -> None:

@@ -21,7 +21,7 @@ from napari_fovea.registration.motion.fitting import RigidModel
 from napari_fovea.registration.motion.movie import follow_movie
 from napari_fovea.registration.motion.scan_lines import line_offset
 from napari_fovea.registration.motion.sections import follow_sections
-from napari_fovea.registration.motion.series import Series
+from napari_fovea.registration.motion.series import FrameSeries
 from napari_fovea.registration.motion.stacking import stack_sections
 from napari_fovea.registration.transform import (
     Drift,
@@ -164,9 +164,10 @@ def stabilize(
     """
     image = _series_image(movie, along)
     require_room_to_apply(image, image.grid, output_type)
-    has_choice = channel is not None and image.grid.size("C") > 1
-    measured = image.select({"C": image.channel_index(channel)}) if has_choice else image
-    series = Series(measured, along)
+    measured = image
+    if channel is not None and image.grid.size("C") > 1:
+        measured = image.select({"C": image.channel_index(channel)})
+    series = FrameSeries(measured, along)
     rigid: RigidModel = "rigid"
     if model == "translation" or (model == "auto" and along == "T"):
         rigid = "translation"

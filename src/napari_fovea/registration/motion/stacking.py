@@ -74,7 +74,7 @@ def _require_alike(first: Image, section: Image) -> None:
         )
     unit = first.grid.length_unit
     sizes = [pixel_to_world(each.grid, "YX", unit).steps for each in (first, section)]
-    if not np.allclose(*sizes, rtol=1e-3, atol=0):
+    if not np.allclose(sizes[0], sizes[1], rtol=1e-3, atol=0):
         raise InputError(
             f"'{first.name}' and '{section.name}' differ in pixel size: correct it, or resize one."
         )

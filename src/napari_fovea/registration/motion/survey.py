@@ -1,7 +1,7 @@
 """What a few frames tell of a whole movie: where to track it, and what the instrument adds."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -21,9 +21,10 @@ from napari_fovea.registration.motion.features import (
 )
 from napari_fovea.registration.motion.fitting import RigidFitter, RigidModel
 from napari_fovea.registration.motion.search import correlation_surfaces, peaks
-from napari_fovea.registration.motion.series import Level, Series
+from napari_fovea.registration.motion.series import FrameSeries, Level
 
 PAIRS = 6
+KEPT_PIXELS = 1 << 23
 # Tracking starts from the coarsest level this many pixels across, but is binned at least once.
 TRACKED_SIDE = 96
 # In deviations of all shifts: neighbours that match this clearly need no other level.
@@ -34,20 +35,21 @@ LARGEST_PATTERN, HARMLESS_PATTERN = 0.25, 0.03
 
 
 @dataclass(frozen=True)
-class Survey:
+class MovieSurvey:
     """The `levels` on which to compare the frames of a `series`, and the `level` to track on.
 
     The rest is no specimen: the `offsets` of the sensor, stripes of `wave` cycles a pixel of the
     movie, and the pixels of `level` that are `fixed` to the picture. A `blur` hides the sensor.
     """
 
-    series: Series
+    series: FrameSeries
     levels: list[Level]
     level: Level
     offsets: Float32Array | None = None
     wave: Float64Array | None = None
     fixed: Mask | None = None
     blur: float = 1.0
+    _kept: dict[int, Float32Array] = field(default_factory=dict, init=False, repr=False)
 
     def detail(
         self, frames: Sequence[int], level: Level, band: tuple[float, float] = BAND
@@ -66,14 +68,22 @@ class Survey:
         destripe(detail)
         return detail
 
+    def levelled(self, frames: range, level: Level) -> Float32Array:
+        """The levelled `detail`. That of a short movie is kept for the second pass."""
+        if level is not self.level or self.series.count * level.pixels > KEPT_PIXELS:
+            return levelled(self.detail(frames, level))
+        if fresh := [frame for frame in frames if frame not in self._kept]:
+            self._kept.update(zip(fresh, levelled(self.detail(fresh, level)), strict=True))
+        return np.array([self._kept[frame] for frame in frames])
 
-def survey(series: Series, model: RigidModel) -> Survey:
+
+def survey(series: FrameSeries, model: RigidModel) -> MovieSurvey:
     """From a few pairs of neighbours, spread over the movie."""
     firsts = np.unique(np.linspace(0, series.count - 2, PAIRS).astype(int))
     frames, levels = np.union1d(firsts, firsts + 1).tolist(), series.levels
     earlier = np.searchsorted(frames, firsts)
     offsets, pattern = artefacts.sensor_pattern(series.read(frames, levels[0]))
-    found = Survey(series, levels, levels[0], offsets)
+    found = MovieSurvey(series, levels, levels[0], offsets)
 
     def matches(detail: Float32Array) -> tuple[Float32Array, Float32Array]:
         flat = zero_filled(detail)

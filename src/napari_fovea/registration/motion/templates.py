@@ -28,7 +28,7 @@ class RunningMean:
     def mean(self) -> Float32Array:
         """As a stack of one."""
         total, weight = self._sums
-        return (total / np.where(weight > LEAST_WEIGHT, weight, np.float32(np.nan)))[None]
+        return np.asarray(total / np.where(weight > LEAST_WEIGHT, weight, np.float32(np.nan)))[None]
 
     @property
     def weight(self) -> float:
@@ -50,7 +50,7 @@ class RunningMean:
     ) -> Float32Array:
         return on_canvas(frames, self.level, poses, self.canvas, offsets)
 
-    def add(self, aligned: Float32Array, shares: Float32Array, kept: float = 1.0) -> None:
+    def add(self, aligned: Float32Array, shares: Float64Array | Mask, kept: float = 1.0) -> None:
         """Add these `shares` of frames to the share `kept` of what it holds."""
         self._sums *= np.float32(kept)
         add_frames(self._sums[0], self._sums[1], aligned, shares)
@@ -58,7 +58,7 @@ class RunningMean:
     def others(self, aligned: Float32Array, is_in: Mask) -> Float32Array:
         """For each frame, the mean with the others that are in: its own noise would hold it."""
         total, weight = self._sums.copy()
-        add_frames(total, weight, aligned, is_in.astype(np.float32))
+        add_frames(total, weight, aligned, is_in)
         return means_without(total, weight, aligned, is_in, LEAST_WEIGHT)
 
 

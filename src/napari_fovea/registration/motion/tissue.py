@@ -9,7 +9,7 @@ from napari_fovea.registration.motion.bending import CosineBasis, FieldFitter
 from napari_fovea.registration.motion.patches import patch_terms
 from napari_fovea.registration.motion.refinement import BATCH_FRAMES, batches
 from napari_fovea.registration.motion.series import Level
-from napari_fovea.registration.motion.survey import Survey
+from napari_fovea.registration.motion.survey import MovieSurvey
 from napari_fovea.registration.motion.templates import RunningMean
 from napari_fovea.registration.motion.tracking import Track
 
@@ -37,7 +37,7 @@ def field_fitter(
 
 
 def bend(
-    survey: Survey, track: Track, poses: Float64Array, patch_size: float | None
+    survey: MovieSurvey, track: Track, poses: Float64Array, patch_size: float | None
 ) -> list[SpatialMap]:
     """The map from the first frame to each, which lie at these rigid `poses`."""
     fitter, levels = field_fitter(survey.levels, patch_size)
@@ -62,17 +62,17 @@ def bend(
             unbent = points - fitter.basis.at(first, unbent, first_canvas)[0].T
         fields = (unbent - points).T + fitter.basis.at(found, unbent, canvas)
         own, back = poses[frames.start : frames.stop], np.linalg.inv(poses[0])
-        fields = (own[:, :-1, :-1] @ fields).astype(np.float32).reshape(len(own), -1, *shape)
+        turned = (own[:, :-1, :-1] @ fields).astype(np.float32).reshape(len(own), -1, *shape)
         nodes = Affine(poses[0]) @ nodes
         maps += [
             Deformation(Affine(pose), field, nodes)
-            for pose, field in zip(own @ back, fields, strict=True)
+            for pose, field in zip(own @ back, turned, strict=True)
         ]
     return [Affine.identity(canvas.ndim), *maps[1:]]
 
 
 def _fitted(
-    survey: Survey,
+    survey: MovieSurvey,
     frames: list[int],
     poses: Float64Array,
     means: list[RunningMean],

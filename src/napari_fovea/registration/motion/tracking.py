@@ -22,6 +22,8 @@ from napari_fovea.registration.motion.templates import RunningMean, on_canvas
 MEMORY = 0.9
 BATCH_PIXELS, GROWTH = 1 << 19, 3
 LONGEST_BATCH = 64
+# So many frames go singly while no two have matched.
+ONE_BY_ONE = 8
 # In pixels of the level: a frame whose position is less certain than this is lost.
 LARGEST_ERROR = 0.5
 # A frame that fits this much worse than the first of its batch waits for a fresher mean.
@@ -98,7 +100,7 @@ def _track_scene(
         time += taken
         if last is not None and time - last > (PATIENCE if time < count else last - first + 2):
             return int(last + 1)
-        if last is not None or time > first + longest:
+        if last is not None or time > first + ONE_BY_ONE:
             size = min(GROWTH * size, longest) if taken == size else taken
     return count
 

@@ -38,7 +38,7 @@ FLAT_SHARE = 0.01
 
 
 @dataclass(frozen=True)
-class Peak:
+class Placement:
     """A pose from the template's world to the image's, with the NCC of their detail."""
 
     pose: Affine
@@ -68,7 +68,7 @@ class EigenTemplates:
         self.components, self.weights = principal_components(bank, VARIANCE_KEPT)
         self.supports = (bank != 0).reshape(len(sizes), -1, side, side).mean(1, np.float32)
 
-    def candidates(self, image: Pyramid, min_score: float | None = None) -> list[Peak]:
+    def candidates(self, image: Pyramid, min_score: float | None = None) -> list[Placement]:
         """The best pose at each peak that may reach `min_score`, or rival the best. Best first."""
         searched = _upright(image, self.spacing)
         scores, chosen = correlate(searched.values, self.components, self.weights, self.supports)
@@ -77,7 +77,7 @@ class EigenTemplates:
         least = CANDIDATE_SHARE * (min_score or scores.max())
         peaks = peaks[: max((scores[is_peak] >= least).sum(), FEWEST_CANDIDATES)]
         return [
-            Peak(Affine.taking(self.centre, centre, self.blocks[chosen[*peak]]), scores[*peak])
+            Placement(Affine.taking(self.centre, centre, self.blocks[chosen[*peak]]), scores[*peak])
             for peak, centre in zip(peaks, searched.to_world.map_points(peaks), strict=True)
         ]
 

@@ -48,7 +48,7 @@ class Rescorer:
         return poses
 
     def scores(self, image: Frame, poses: Float64Array) -> Float32Array:
-        return self._seen(image, poses) @ self._own
+        return np.asarray(self._seen(image, poses) @ self._own)
 
     def _seen(self, image: Frame, poses: Float64Array) -> Float32Array:
         """The detail under each pose, with unit norm: none, if too much falls outside `image`."""

@@ -58,10 +58,9 @@ class CorrectDriftPanel(Panel):
         with self.plot.redrawn() as axes:
             for axis in table.columns.intersection(["z", "y", "x", "bend"]):
                 axes.plot(table["frame"], table[axis], label=axis)
-            is_lost, frames = ~table["located"], table["frame"]
-            if is_lost.any():
-                shade = {"color": "grey", "alpha": 0.4, "transform": axes.get_xaxis_transform()}
-                axes.broken_barh([(at - 0.5, 1) for at in frames[is_lost]], (0, 1), lw=0, **shade)
+            lost = [(frame - 0.5, 1) for frame in table["frame"][~table["located"]]]
+            full_height = axes.get_xaxis_transform()
+            axes.broken_barh(lost, (0, 1), color="grey", alpha=0.4, lw=0, transform=full_height)
             axes.set(xlabel=step, ylabel=f"Move ({table['unit'][0]})")
             axes.locator_params("x", integer=True)
             axes.legend(ncols=4, columnspacing=1, handlelength=1)
