@@ -56,7 +56,7 @@ def mutual_information(*pair: np.ndarray) -> None:
     method = sitk.ImageRegistrationMethod()
     method.SetMetricAsMattesMutualInformation(50)
     method.SetMetricSamplingStrategy(method.RANDOM)
-    method.SetMetricSamplingPercentage(0.15, 1)
+    method.SetMetricSamplingPercentage(0.15 if pair[0].ndim == 2 else 0.02, 1)
     method.SetInterpolator(sitk.sitkLinear)
     method.SetOptimizerAsRegularStepGradientDescent(2.0, 1e-3, 200, gradientMagnitudeTolerance=1e-8)
     method.SetOptimizerScalesFromPhysicalShift()
@@ -78,10 +78,13 @@ def non_local_means(noisy: np.ndarray) -> None:
 @in_memory
 def demons(*pair: np.ndarray) -> None:
     fixed, moving = map(sitk.GetImageFromArray, pair)
-    method = sitk.FastSymmetricForcesDemonsRegistrationFilter()
-    method.SetNumberOfIterations(50)
-    method.SetStandardDeviations(1.5)
-    sitk.Resample(moving, fixed, sitk.DisplacementFieldTransform(method.Execute(fixed, moving)))
+    field = None
+    for shrink, steps in ((4, 50), (2, 30), (1, 10)):
+        method = sitk.FastSymmetricForcesDemonsRegistrationFilter()
+        method.SetNumberOfIterations(steps)
+        small = [sitk.BinShrink(image, [shrink] * 3) for image in (fixed, moving)]
+        field = method.Execute(*small, *([] if field is None else [sitk.Resample(field, small[0])]))
+    sitk.Resample(moving, fixed, sitk.DisplacementFieldTransform(field))
 
 
 @in_memory

@@ -105,7 +105,7 @@ def test_metadata_survives(operation):
     images, _, plans = run(operation, each_image(example_of(operation), described))
     for image in list(images.values())[:1]:
         assert "smudged" in image.flags[0, 0]
-        is_intensity = plans[0].outputs[0].quantity == "intensity"
+        is_intensity = plans and plans[0].outputs[0].quantity == "intensity"
         for name in FACTS if is_intensity else ["frame_of_reference"]:
             assert getattr(image.details, name) == FACTS[name]
 

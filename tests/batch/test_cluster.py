@@ -98,7 +98,7 @@ def test_one_large_image_gives_the_local_pixels_though_a_worker_dies(
     # Workers then read the file, and the first step's result on disk, for themselves.
     monkeypatch.setattr(reading, "LARGEST_LOADED", 0)
     monkeypatch.setattr(worker, "MOST_BYTES_IN_MEMORY", 0)
-    monkeypatch.setattr("napari_fovea.denoising.denoise.predict", None)
+    monkeypatch.setattr("napari_fovea.denoising.removal.predict", None)
     monkeypatch.chdir(tmp_path)
     command = f"run twice.toml movie.tif --out out --scheduler {cluster.scheduler_address}"
     assert app(command, result_action="return_value") == 0

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from napari_fovea.batch.state import Picture
 from napari_fovea.core.image import Image
 from napari_fovea.core.image.arrays import Float32Array
-from napari_fovea.core.image.pixels import luma, read
+from napari_fovea.core.image.pixels import luma
+from napari_fovea.core.image.sampling import read_thumbnail
 from napari_fovea.core.image.units import conversion
 
 SIDE = 320
@@ -33,11 +34,10 @@ def thumbnail(image: Image, caption: str, over: Image | None = None) -> Picture:
 
 def _shown(image: Image) -> Float32Array:
     """(1 or 3, Y, X) values from 0 to 1. Up to three channels are green, magenta and blue."""
-    step = -(-max(image.grid.sizes("YX")) // MOST_READ)
-    index: dict[str, int | slice] = {axis: image.grid.size(axis) // 2 for axis in "TZ"}
-    index |= dict.fromkeys("YX", slice(None, None, step))
     count = 1 if image.grid.is_colour else min(image.grid.size("C"), 3)
-    planes = [_stretched(read(image, {**index, "C": channel}), image) for channel in range(count)]
+    planes = [
+        _stretched(read_thumbnail(image, MOST_READ, channel), image) for channel in range(count)
+    ]
     if count == 1:
         return 1 - planes[0] if image.details.inverted else planes[0]
     return np.concatenate([planes[1], planes[0], np.maximum(planes[1], planes[-1])])

@@ -56,7 +56,7 @@ def read(
     with _opened(path) as (source, found), loading_up_to(LARGEST_LOADED), stage(0.3, 1):
         place = choose(source, found, series)
         image = ((suv and found[place].in_suv) or found[place].load)()
-    if suv and image.modality == "PT" and not found[place].in_suv:
+    if suv and image.modality == "PT" and image.details.intensity_unit != "SUV":
         raise InputError(f"'{source.name}' lacks the dose and weight: SUV needs its DICOM files.")
     image = image.changed(name=_name(source, short_names(found)[place]))
     try:

@@ -6,9 +6,10 @@ import numpy as np
 
 from napari_fovea.core.errors import NoDataError
 from napari_fovea.core.execution.progress import checkpoint
+from napari_fovea.core.image.arrays import Float32Array
 from napari_fovea.core.image.grid import Grid, Index
 from napari_fovea.core.image.image import Image
-from napari_fovea.core.image.pixels import Scale, load
+from napari_fovea.core.image.pixels import UNSCALED, Scale, load, read
 
 SAMPLE_PIXELS = 1 << 22
 WINDOW_SIDE = 256
@@ -46,6 +47,20 @@ def sample_windows(grid: Grid, pixels: int = SAMPLE_PIXELS) -> list[Index]:
             np.unravel_index(np.sort(chosen), counts)
         ).tolist()
     ]
+
+
+def thumbnail_window(grid: Grid, side: int) -> dict[str, slice]:
+    """Every nth row and column, so that there are at most `side` of each."""
+    step = -(-max(grid.sizes("YX")) // side)
+    return dict.fromkeys("YX", slice(None, None, step))
+
+
+def read_thumbnail(
+    image: Image, side: int, channel: int = 0, scale: Scale = UNSCALED
+) -> Float32Array:
+    """The middle frame and slice as (1 or 3 samples, Y, X), with at most `side` pixels a side."""
+    middle = {axis: image.grid.size(axis) // 2 for axis in "TZ"}
+    return read(image, {**middle, "C": channel, **thumbnail_window(image.grid, side)}, "YX", scale)
 
 
 def value_range(image: Image) -> tuple[float, float]:

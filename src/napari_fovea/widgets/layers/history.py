@@ -44,7 +44,8 @@ def refer_to(history: History, source: Source) -> str:
         whole = history.add_input(origin["name"], key=origin["key"])
         made = history.channel_of(whole, origin["channel"], origin["of_channels"])
     if made is None:
-        return history.add_input(source.name, _typed_geometry(source, {}))
+        in_suv = {"suv": True} if source.image.details.intensity_unit == "SUV" else {}
+        return history.add_input(source.name, _typed_geometry(source, {}) | in_suv)
     note_edits(history, made, source.record, source.name)
     geometry = _typed_geometry(source, source.record)
     return history.add_step("calibrate", {"image": made}, geometry) if geometry else made

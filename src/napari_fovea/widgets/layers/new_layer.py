@@ -8,7 +8,8 @@ from napari.layers import Layer
 from numpy.typing import NDArray
 
 from napari_fovea.core.image import Image
-from napari_fovea.core.image.pixels import Scale, load
+from napari_fovea.core.image.pixels import Scale
+from napari_fovea.core.image.sampling import read_thumbnail
 from napari_fovea.widgets.layers.provenance import mark_edited
 
 Kind = Literal["image", "labels", "points", "shapes", "vectors"]
@@ -51,11 +52,8 @@ def colour_thumbnail(image: Image, limits: tuple[float, float]) -> NDArray[np.ui
     if not image.grid.is_colour or image.dtype == np.uint8 or limits[1] <= 1:
         return None
     coarsest = Image([image.data, *image.levels][-1], image.axes)
-    step = -(-max(coarsest.grid.sizes("YX")) // THUMBNAIL_SIDE)
-    middle = {axis: coarsest.grid.size(axis) // 2 for axis in "TCZ"}
-    sparse = dict.fromkeys("YX", slice(None, None, step))
-    colours = load(coarsest, {**middle, **sparse, "S": slice(3)}, "YXS")
-    shown = np.nan_to_num(Scale.between(*limits).normalise(colours)).clip(0, 1)
+    colours = read_thumbnail(coarsest, THUMBNAIL_SIDE, scale=Scale.between(*limits))
+    shown = np.moveaxis(np.nan_to_num(colours).clip(0, 1), 0, -1)
     return np.asarray(255 * np.dstack([shown, np.ones(shown.shape[:2])]), np.uint8)
 
 
