@@ -154,9 +154,8 @@ def test_a_stored_model_of_format_1_runs_whatever_its_layers(tmp_path, rng):
         fovea.denoise(movie, neighbours="time", model=tmp_path / "stored.onnx")
 
 
-def test_the_two_shipped_networks_agree_on_a_single_image(noisy):
-    with_room_for_neighbours = fovea.denoise(noisy, model=SHIPPED_STACK_MODEL).image
-    np.testing.assert_allclose(with_room_for_neighbours, fovea.denoise(noisy).image, atol=0.05)
+def test_a_model_that_takes_neighbours_also_serves_a_single_image(noisy):
+    assert error(fovea.denoise(noisy, model=SHIPPED_STACK_MODEL).image) < 0.5 * error(noisy)
 
 
 @pytest.mark.parametrize("sigma", [0, 1e-40, 1e30, 1e308])

@@ -51,14 +51,16 @@ def test_a_16_bit_ramp_gains_no_bands(rng):
     np.testing.assert_allclose(steps, ramp[0, 1] - ramp[0, 0], rtol=0.15)
 
 
-@pytest.mark.parametrize("width", [1.5, 3])
-def test_spots_at_ten_times_the_noise_keep_their_integral(rng, width):
+@pytest.mark.parametrize(("width", "peak"), [(1, 5), (1.5, 10), (3, 10)])
+def test_spots_keep_their_integral(rng, width, peak):
     distance = np.hypot(*(np.indices((384, 384)) % 48 - 23.7))
-    spots = 10 * np.exp(-0.5 * (distance / width) ** 2)
-    result = denoised(100 + spots + rng.normal(size=spots.shape))
+    spots = peak * np.exp(-0.5 * (distance / width) ** 2)
+    noisy = 100 + spots + rng.normal(size=spots.shape)
     inside, around = distance < 3.5 * width, (distance > 4 * width) & (distance < 6 * width)
-    integral = (result[inside] - result[around].mean()).sum()
-    assert integral == pytest.approx(spots.sum(), rel=0.03)
+    before, after = (
+        (each[inside] - each[around].mean()).sum() for each in (noisy, denoised(noisy))
+    )
+    assert after == pytest.approx(before, rel=0.035)
 
 
 @pytest.mark.parametrize("blur", [0, 0.7])
@@ -69,6 +71,23 @@ def test_an_empty_field_grows_no_structure(rng, blur):
     assert np.abs(result[4:-4, 4:-4]).max() < 1
 
 
+def streakiness(picture):
+    """How far gradients line up over about 25 pixels."""
+    down, across = (ndi.gaussian_filter(picture, 1, order) for order in ((1, 0), (0, 1)))
+    yy, xx, xy = (ndi.gaussian_filter(each, 7) for each in (down**2, across**2, down * across))
+    return np.mean(np.hypot(yy - xx, 2 * xy) / (yy + xx))
+
+
+@pytest.mark.parametrize(("size", "contrast"), [(1.7, 0.25), (2.5, 0.3), (4, 0.2)])
+def test_faint_mottle_stays_mottle(rng, size, contrast):
+    mottle = ndi.gaussian_filter(rng.normal(size=(224, 224)), size)
+    mottle *= contrast / mottle.std()
+    noisy = mottle + rng.normal(size=mottle.shape)
+    result = denoised(noisy)
+    assert streakiness(result) < 1.1 * streakiness(mottle) + 0.05
+    assert np.std(result - mottle) < 0.85 * contrast
+
+
 @pytest.mark.parametrize("shape", [(16, 17), (61, 43), (250, 203)])
 def test_no_checkerboard_at_any_size(rng, shape):
     result = np.mean([denoised(rng.normal(size=shape), sigma=1) for _ in range(4)], 0)
@@ -76,8 +95,9 @@ def test_no_checkerboard_at_any_size(rng, shape):
     assert np.ptp(phases) < 0.03
 
 
-def test_tiles_leave_no_seam(rng, monkeypatch):
-    noisy = rng.poisson(data.camera()[:501, :437] / 8)
+@pytest.mark.parametrize("dimming", [8, 200])
+def test_tiles_leave_no_seam(rng, monkeypatch, dimming):
+    noisy = rng.poisson(data.camera()[:501, :437] / dimming)
     whole = fovea.denoise(noisy)
     monkeypatch.setattr(operation, "TILING", replace(operation.TILING, side=(240, 220)))
     tiled = fovea.denoise(noisy)

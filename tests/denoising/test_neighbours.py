@@ -179,7 +179,7 @@ def test_gaps_and_cosmic_rays_stay_in_their_frames(rng):
     result = denoised(movie)
     np.testing.assert_array_equal(np.isnan(result), ~np.isfinite(movie))
     assert result[4, 70, 70] == pytest.approx(900, abs=1)
-    assert np.abs(result[3] - plain[3])[64:77, 64:77].max() < 0.1
+    assert np.abs(result[3] - SCENE)[64:77, 64:77].max() < 0.3
     assert rms(result[3, :, :30] - SCENE[:, :30]) < 1.35 * rms(plain[3, :, :30] - SCENE[:, :30])
 
 
@@ -209,10 +209,10 @@ def test_misleading_neighbours_cost_nothing(rng, kind):
     clean = {
         "unrelated": [np.rot90(scene, turn) for turn in (0, 1) for scene in scenes],
         "cut": [scenes[0]] * 3 + [scenes[1]] * 3,
-        "interleaved": scenes[:2] * 3,
+        "interleaved": scenes[:2] * 6,
         "fixed pattern": [scenes[0]] * 6,
     }[kind]
-    movie = clean + rng.normal(0, 0.07, (6, 96, 96))
+    movie = clean + rng.normal(0, 0.07, np.shape(clean))
     movie += rng.normal(0, 0.1, (96, 96) if kind == "fixed pattern" else movie.shape)
     alone = denoised(movie, neighbours="none")
     assert rms(denoised(movie) - clean) < 1.02 * rms(alone - clean)

@@ -10,7 +10,7 @@ from napari_fovea.core.image import Image
 from napari_fovea.core.image.arrays import Float32Array
 from napari_fovea.core.image.pixels import Scale
 from napari_fovea.core.image.sampling import unit_scale, value_range
-from napari_fovea.denoising.measurement import measure_noise
+from napari_fovea.denoising.measurement import CLEAR_CONTRAST, measure_noise
 from napari_fovea.denoising.noise import NoiseModel
 from napari_fovea.denoising.patches import colour_planes, sample_patches
 
@@ -30,6 +30,11 @@ class ChannelNoise:
     planes: tuple[NoiseModel, ...]
     contrast: float = np.inf
     is_unrelated: bool = False
+
+    @property
+    def doubt(self) -> float:
+        """From 0, where some detail is clear, to 1, where even the strongest is faint."""
+        return float(np.clip(2 - 2 * self.contrast / CLEAR_CONTRAST, 0, 1))
 
     def split(self, samples: Float32Array) -> Float32Array:
         """(samples, ...) values as (planes, ...)."""

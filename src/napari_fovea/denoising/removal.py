@@ -42,7 +42,7 @@ class Removal:
         def in_plane(place: int) -> tuple[Float32Array, Float32Array]:
             others = groups and GroupMeans(means[place], groups.counts)
             return self._noise_and_edges(
-                planes[place], channel.planes[place], frame.missing, others
+                planes[place], channel.planes[place], frame.missing, others, channel.doubt
             )
 
         noises, edge_maps = zip(*staged_map(in_plane, range(len(planes))), strict=True)
@@ -74,7 +74,12 @@ class Removal:
         return self.series.around(tile, block.position[axis], lambda at: frame(**{axis: at}))
 
     def _noise_and_edges(
-        self, plane: Float32Array, model: NoiseModel, missing: Mask, groups: GroupMeans | None
+        self,
+        plane: Float32Array,
+        model: NoiseModel,
+        missing: Mask,
+        groups: GroupMeans | None,
+        doubt: float,
     ) -> tuple[Float32Array, Float32Array]:
         level = np.maximum(self.strength * model.level(plane), FAINTEST_NOISE)
         noise, edges = predict(self.network, plane, level, model.correlation, groups)
@@ -83,6 +88,8 @@ class Removal:
             others = np.einsum("g,g...->...", groups.counts / groups.counts.sum(), groups.means)
             variance = level**2 * np.float32(model.share_after_blur(residual.PATTERN_BLUR))
             noise = residual.without_pattern(noise * counted, plane, others, variance)
+        elif doubt:
+            noise = residual.without_invention(noise * counted, plane, level, model, doubt)
         noise = residual.without_local_mean(noise, counted)
         if self.remove_floor and model.rician_zero is not None:
             noise += min(self.strength, 1) * model.floor(plane - noise) * counted

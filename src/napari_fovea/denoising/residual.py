@@ -7,6 +7,7 @@ from napari_fovea.core.image.arrays import Float32Array, Mask
 from napari_fovea.core.numerics.filters import gaussian, masked_gaussian
 from napari_fovea.core.numerics.resize import binned, resize
 from napari_fovea.denoising.network import STRIDE, to_stride
+from napari_fovea.denoising.noise import NoiseModel
 
 # A hot pixel stands this many deviations above its neighbours...
 HOT_HEIGHT = 12.0
@@ -22,6 +23,11 @@ PATTERN_REACH = 4.5
 # In units of one frame's noise at that blur: a pattern with less power than this is not held.
 PATTERN_CLEARANCE = 0.5
 TINY = 1e-24
+# The blurs between which a faint scene has its detail, and how far that detail's power is averaged.
+FAINT_BAND = 1.5, 4.0
+WIENER_REACH = 16.0
+# In units of the noise's power in that band. The network takes over between this and twice this.
+STANDS_OUT = 7.0
 
 
 def hot_pixels(plane: Float32Array, level: Float32Array) -> Float32Array:
@@ -79,6 +85,24 @@ def without_pattern(
     shared = np.maximum(local(pattern * own), 0)
     alike = (shared / power) * (shared / (local(own * own) + TINY))
     return noise - clear * alike * (local(noise * pattern) / power) * pattern
+
+
+def without_invention(
+    noise: Float32Array, plane: Float32Array, level: Float32Array, model: NoiseModel, doubt: float
+) -> Float32Array:
+    """`noise` as Wiener's filter has it, by the share `doubt`, except at what stands out clearly.
+
+    A network joins what little it sees of a faint scene into fibres. A linear filter joins nothing.
+    """
+    fine, coarse = FAINT_BAND
+    blurs = fine, coarse, ((fine**2 + coarse**2) / 2) ** 0.5
+    share = float(np.dot((1, 1, -2), [model.share_after_blur(blur) for blur in blurs]))
+    band, clean = gaussian(plane, fine) - gaussian(plane, coarse), plane - noise
+    power = np.square(band / level) / share
+    around, here = _block_blur(power, WIENER_REACH), gaussian(power, fine)
+    linear = gaussian(clean, coarse) + (1 - 1 / np.maximum(around, 1)) * band
+    is_faint = np.clip(2 - np.maximum(2 * around, here) / STANDS_OUT, 0, 1)
+    return np.asarray(noise + doubt * is_faint * (clean - linear), np.float32)
 
 
 @kernel
