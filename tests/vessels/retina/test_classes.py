@@ -9,7 +9,7 @@ from vessel_phantoms import line, tubes
 from napari_fovea import InputError
 from napari_fovea.vessels.retina.correction import switched_segment
 from napari_fovea.vessels.retina.labels import ARTERY, CROSSING, VEIN
-from napari_fovea.vessels.retina.segmentation.classes import _minimum_cut, classify
+from napari_fovea.vessels.retina.segmentation.classes import _most_likely, classify
 
 SHAPE = (160, 240)
 FIELD = np.ones(SHAPE, bool)
@@ -28,17 +28,17 @@ def switched(labels, place):
 
 
 @given(st.integers(0, 1000))
-def test_the_cut_is_the_best_of_all_labellings(seed):
+def test_on_a_tree_the_classes_are_the_best_of_all_labellings(seed):
     rng = np.random.default_rng(seed)
-    evidence = rng.integers(-9, 10, 7).astype(float)
-    edges = np.column_stack([rng.integers(0, 7, (9, 2)), rng.integers(0, 6, 9)])
+    evidence = rng.normal(0, 5, 7)
+    edges = np.column_stack([range(1, 7), rng.integers(range(1, 7)), rng.integers(-6, 6, 6)])
 
     def cost(is_artery):
         parted = is_artery[edges[:, 0]] != is_artery[edges[:, 1]]
         return edges[parted, 2].sum() - evidence[is_artery].sum()
 
     best = min(cost(np.array(choice)) for choice in product([False, True], repeat=7))
-    assert cost(_minimum_cut(evidence, edges)) == best
+    assert cost(_most_likely(evidence, edges)) == pytest.approx(best)
 
 
 def test_a_class_does_not_flicker_along_a_vessel(rng):

@@ -37,6 +37,7 @@ TRACED_DISC = 128
 USUAL_FIELD = 8
 FEWEST_VESSELS, LEAST_ZONE_SEEN, SMALLEST_DISC_PIXELS = 4, 0.7, 50
 PLAUSIBLE_DISC_UM = 900, 3200
+PLAUSIBLE_DISC_DIAMETERS = {"crve_dd": (0.07, 0.19), "disc_to_fovea_dd": (1.7, 4.0)}
 
 EMPTY = "the mask has no arteries or no veins"
 NO_DISC = "no optic disc is seen, so there are no zones or calibres: paint it if it is there"
@@ -44,6 +45,7 @@ CUT_DISC = "badly framed: the border cuts the optic disc, so there are no zones 
 OFF_CENTRE = "badly framed: only {:.0%} of zone B is in the picture"
 FEW = "fewer than four arteries or veins cross zone B, so the calibres are unsure"
 COARSE = "the disc is only {:.0f} pixels wide, too few for reliable widths"
+ODD_DISC = "the disc is out of proportion to the veins or the fovea: check its outline"
 ODD_SIZE = "the disc measures {:,.0f} µm, where about 1,800 is usual: check the pixel size"
 
 
@@ -69,7 +71,8 @@ class RetinaMeasurements:
         if row["avr"] is not None:
             sentences.append(
                 f"CRAE {row['crae']:.4g} and CRVE {row['crve']:.4g} {unit}, AVR {row['avr']:.3f}, "
-                f"from {row['arteries_used']} arteries and {row['veins_used']} veins."
+                f"from {row['arteries_used']} arteries and {row['veins_used']} veins in the "
+                f"{row['widths_from']}."
             )
         if row["artery_density_field"] is None:
             sentences.append("Nothing was measured.")
@@ -143,7 +146,7 @@ def measure_retina(
         kind: calibres.widest_trunks(tree.vessels(), centred) if centred else []
         for kind, tree in trees.items()
     }
-    row = tables.landmark_cells(outlined, fovea) | tables.calibre_cells(trunks, centred)
+    row = tables.calibre_cells(trunks, centred) | tables.landmark_cells(outlined, fovea)
     row |= tables.zone_cells(eye, trees, centred, tracing)
     if grades.NO_RETINA not in reasons:
         reasons += _doubts(row, outlined, to_world, unit)
@@ -172,6 +175,10 @@ def _doubts(row: dict[str, Any], disc: OpticDisc | None, to_world: Affine, unit:
         OFF_CENTRE.format(row["zone_b_seen"]): row["zone_b_seen"] < LEAST_ZONE_SEEN,
         FEW: min(used, default=FEWEST_VESSELS) < FEWEST_VESSELS,
         COARSE.format(pixels): pixels < SMALLEST_DISC_PIXELS,
+        ODD_DISC: any(
+            row[name] and not least < row[name] < most
+            for name, (least, most) in PLAUSIBLE_DISC_DIAMETERS.items()
+        ),
         ODD_SIZE.format(size): symbol(unit) in LENGTHS and not low < size < high,
     }
     return [doubt for doubt, holds in doubts.items() if holds]

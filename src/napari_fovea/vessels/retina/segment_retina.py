@@ -23,12 +23,12 @@ from napari_fovea.vessels.retina.photograph import green_of, one_eye, samples_of
 from napari_fovea.vessels.retina.segmentation import views
 from napari_fovea.vessels.retina.segmentation.classes import classify
 from napari_fovea.vessels.retina.segmentation.landmarks import find_disc, find_fovea
-from napari_fovea.vessels.retina.segmentation.quality import Clarity, clarity_of
+from napari_fovea.vessels.retina.segmentation.quality import Clarity, clarity_of, grey_level_of
 
 # In the pixels of the network's view: the spot that marks the fovea, and the smallest vessel.
 FOVEA_RADIUS, SMALLEST_PART = 10, 20
-# Of the vessels' pixels, the share whose class two views must agree on.
-LEAST_AGREEMENT = 0.8
+# Of the wide vessels' pixels, the share whose class two views must agree on.
+LEAST_AGREEMENT = 0.9
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class RetinaSegmentation:
     `mask` is 1 on arteries, 2 on veins and 3 where they cross, and carries the field of view and
     any flags. `disc` is empty if no optic disc is seen. `fovea` is the (y, x) of its centre in
     world coordinates, or None, and `fovea_mask` marks it with a spot. `agreement` is the share of
-    the vessels that got the same class in two views of the photograph.
+    the wide vessels that got the same class in two views of the photograph.
     """
 
     mask: Image
@@ -100,11 +100,15 @@ def segment_retina(photograph: ImageLike) -> RetinaSegmentation:
     agrees = (view.logits.artery > 0) == (other.artery > 0)
     view = views.with_opinion(view, other)
     vessels = _without_specks(view.vessels)
-    if not (clarity := clarity_of(green_of(view.samples), view.field, vessels)):
+    grey_level = grey_level_of(green_of(fundus.samples))
+    if not (clarity := clarity_of(green_of(view.samples), view.field, vessels, grey_level)):
         return _nothing_in(source)
-    agreement = float(agrees[vessels].mean())
-    reasons = clarity.faults + [grades.ANGIOGRAM] * view.is_inverted
-    reasons += [grades.UNSURE] * (agreement < LEAST_AGREEMENT and not view.is_inverted)
+    agreement = float(agrees[view.wide_vessels].mean()) if view.wide_vessels.any() else 0.0
+    reasons = clarity.faults
+    if len(view.samples) == 1:
+        reasons.append(grades.ANGIOGRAM if view.is_inverted else grades.GREY)
+    elif agreement < LEAST_AGREEMENT:
+        reasons.append(grades.UNSURE)
 
     with stage(0.85, 1):
         reach = ndi.binary_dilation(vessels, np.ones((3, 3), bool))

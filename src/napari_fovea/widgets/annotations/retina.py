@@ -19,7 +19,7 @@ from napari_fovea.widgets.layers.sources import Source
 # By the part of the result: the end of its layer's name, its colours and its opacity.
 LOOKS = {
     "mask": ("arteries and veins", labels.COLOURS, 0.75),
-    "disc": ("disc", {1: labels.DISC_COLOUR}, 0.35),
+    "disc": ("disc", {1: labels.DISC_COLOUR}, 0.9),
     "fovea_mask": ("fovea", {1: labels.FOVEA_COLOUR}, 0.8),
 }
 # As a share of the picture's longer side.
@@ -44,7 +44,8 @@ def retina_layers(found: RetinaSegmentation, on: Source, record: dict[str, Any])
 
 def layers_made_with(layer: Layer, among: Iterable[Layer]) -> dict[str, Layer]:
     """By part, the layers of the run of Segment Retina that made `layer`, and its photograph."""
-    step = provenance.last_step(provenance.record_of(layer.metadata))
+    own = provenance.record_of(layer.metadata)
+    step = provenance.last_step(own)
     if step.get("operation") != segment_retina.__name__:
         return {}
     found = {}
@@ -52,7 +53,7 @@ def layers_made_with(layer: Layer, among: Iterable[Layer]) -> dict[str, Layer]:
         record = provenance.record_of(other.metadata)
         if provenance.last_step(record).get("result") == step["result"]:
             found[record.get("part", "mask")] = other
-        elif other.name in step["inputs"]:
+        elif other.name in own.get("layers", ()):
             found["photograph"] = other
     return found
 

@@ -26,6 +26,7 @@ from napari_fovea.widgets.layers.sources import Source, as_keywords
 MASKS = Labels, ImageLayer
 # The message has the flag, and the headings have the unit.
 HIDDEN = "flag", "unit"
+TITLES = "The eye (DD is disc diameters)", "The vessels in CRAE and CRVE", "All segments"
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,8 @@ class MeasureRetinaPanel(Panel):
         self.summary = Table(self, "retina.csv")
         self.trunks = Table(self, "retina trunks.csv")
         self.segments = Table(self, "retina segments.csv")
-        for widget in (self.switching, self.summary, self.trunks, self.segments):
+        self._tables = self.summary, self.trunks, self.segments
+        for widget in (self.switching, *self._tables):
             self.below.addWidget(widget)
         self._zones: dict[Layer | None, Layer] = {}
         self._mask: Layer | None = None
@@ -80,6 +82,8 @@ class MeasureRetinaPanel(Panel):
             headed = rows.drop(columns="unit").rename(columns=partial(heading_of, unit=unit))
             table.show_frame(self._named(rows), headed)
             table.setVisible(len(rows) > 0)
+        for table, title in zip(self._tables, TITLES, strict=True):
+            table.title.setText(title)
         self._show_zones(self._eye.zones)
 
     def _named(self, table: pd.DataFrame) -> pd.DataFrame:
@@ -132,7 +136,7 @@ class MeasureRetinaPanel(Panel):
         self._edits.watch()
         if self.is_running:
             self.cancel()
-        for table in (self.summary, self.trunks, self.segments):
+        for table in self._tables:
             table.hide()
 
     def _take_clicks(self, is_on: bool) -> None:

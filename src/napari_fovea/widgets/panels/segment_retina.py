@@ -34,7 +34,8 @@ class SegmentRetinaPanel(Panel):
         return partial(_segment, self.source(self.photograph))
 
     def show_outcome(self, outcome: Outcome, layers: list[Layer]) -> None:
-        self._mask = layers[0]
+        self._mask, disc, _ = layers
+        disc.contour = max(2, max(disc.data.shape) // 300)  # So that its vessels show.
         self.measure_button.setVisible(outcome.detail)
 
     def _measure(self) -> None:

@@ -9,10 +9,11 @@ WORDS = {
     "_zone_c": ", zone C",
     "zone_b": "zone B",
     "zone_c": "zone C",
-    "_field": ", whole field",
+    "_field": ", field",
     "_dd": " (DD)",
     "_nominal_um": " (µm, nominal)",
-    "angle": "angle (°)",
+    "branching_angle": "angle (°)",
+    "fractal_dimension": "fractal dim.",
     "_": " ",
 }
 

@@ -3,11 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, product
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csgraph, csr_array
 from scipy.spatial import KDTree
 
 from napari_fovea.core.image.arrays import Float32Array, Mask
@@ -19,7 +18,10 @@ from napari_fovea.vessels.retina.trees import Arm, arms_by_node, outside_tubes
 # A centreline is cut into pieces of about this many pixels, each with one class.
 PIECE = 6
 # What a change of class costs, in logits times pixels of length: along a vessel, and at a branch.
-ALONG, BRANCH = 60, 25
+ALONG, BRANCH = 150, 60
+# What it costs to give one class to two vessels that cross, which they hardly ever have.
+ALIKE_CROSSING = 100
+ROUNDS, DAMPING = 150, 0.7
 # Arms that continue each other through a crossing bend by less than 45 degrees.
 STRAIGHT_ON = -np.cos(np.radians(45))
 # Thinning draws an oblique crossing as two forks, up to this many diameters apart.
@@ -28,6 +30,8 @@ LONGEST_BRIDGE = 3.0
 SURE_LOGIT = 1.0
 
 Link = tuple[Arm, Arm, int]
+# Rows of two pieces, and the cost of giving them different classes.
+Edges = NDArray[np.intp]
 
 
 @dataclass(frozen=True)
@@ -70,7 +74,8 @@ def classify(vessels: Mask, field: Mask, artery: Float32Array, reach: Mask) -> R
     steps = np.flatnonzero((np.diff(piece_of) > 0) & (np.diff(line_of) == 0))
     edges = [(piece_of[step], piece_of[step + 1], ALONG) for step in steps]
     edges += [(piece_at(one), piece_at(other), cost) for one, other, cost in links]
-    is_artery = _minimum_cut(mean(voters) * np.bincount(piece_of), np.reshape(edges, (-1, 3)))
+    evidence = mean(voters) * np.bincount(piece_of)
+    is_artery = _most_likely(evidence, np.array(edges, np.intp).reshape(-1, 3))
     kinds = np.where(is_artery, ARTERY, VEIN)
 
     # Each class is a tube round its centrelines, and a crossing is where the tubes overlap.
@@ -86,10 +91,8 @@ def classify(vessels: Mask, field: Mask, artery: Float32Array, reach: Mask) -> R
     to_artery, to_vein = (outside_tubes(pixels, points, tubes[kind]) for kind in KINDS)
     found = np.where(to_artery < to_vein, ARTERY, VEIN)
     found[(to_artery < 0) & (to_vein < 0) & _near_junctions(pixels, lines)] = CROSSING
-    normals = np.concatenate([np.gradient(line.points, axis=0) for line in lines])[:, ::-1] * (
-        1,
-        -1,
-    )
+    tangents = np.concatenate([np.gradient(line.points, axis=0) for line in lines])
+    normals = tangents[:, ::-1] * (1, -1)
     is_left = np.einsum("pa,pa->p", pixels - points[nearest], normals[nearest]) > 0
     left, right = mean(is_left), mean(~is_left)
     is_shared = (left * right < 0) & (np.minimum(np.abs(left), np.abs(right)) > SURE_LOGIT)
@@ -131,7 +134,10 @@ def _junctions(lines: list[Centreline]) -> tuple[list[_Crossing], list[Link]]:
             crossings.append(_Crossing(pairs))
         else:
             links += _branching(arms)
-    return crossings, links + [(*pair, ALONG) for each in crossings for pair in each.pairs]
+    for one, other in (crossing.pairs for crossing in crossings):
+        links += [(*one, ALONG), (*other, ALONG)]
+        links += [(*arms, -ALIKE_CROSSING // 4) for arms in product(one, other)]
+    return crossings, links
 
 
 def _through(arms: list[Arm]) -> tuple[tuple[Arm, Arm], ...]:
@@ -160,18 +166,15 @@ def _bend(pair: tuple[Arm, Arm]) -> float:
     return float(pair[0].heading @ pair[1].heading)
 
 
-def _minimum_cut(evidence: Float64Array, edges: NDArray[np.intp]) -> Mask:
-    """The pieces that are artery, in the labelling that loses least evidence and cuts least."""
-    count = len(evidence)
-    source, sink, pieces = count, count + 1, np.arange(count)
-    starts = np.concatenate([edges[:, 0], edges[:, 1], np.where(evidence > 0, source, pieces)])
-    ends = np.concatenate([edges[:, 1], edges[:, 0], np.where(evidence > 0, pieces, sink)])
-    costs = np.rint(10 * np.concatenate([edges[:, 2], edges[:, 2], np.abs(evidence)]))
-    places = starts.astype(np.int32), ends.astype(np.int32)
-    graph = csr_array((costs.astype(np.int32), places), shape=(count + 2, count + 2))
-    spare = graph - csgraph.maximum_flow(graph, source, sink).flow
-    reached = csgraph.breadth_first_order(spare > 0, source, return_predecessors=False)
-    return np.isin(pieces, reached)
+def _most_likely(evidence: Float64Array, edges: Edges) -> Mask:
+    """The pieces that are artery, by max-product belief propagation, which is exact on a tree."""
+    starts, ends, costs = np.concatenate([edges, edges[:, [1, 0, 2]]]).T
+    messages, beliefs = np.zeros(len(starts)), evidence
+    for _ in range(ROUNDS):
+        told = beliefs[starts] - np.roll(messages, len(edges))
+        messages += DAMPING * (np.sign(costs) * told.clip(-abs(costs), abs(costs)) - messages)
+        beliefs = evidence + np.bincount(ends, messages, len(evidence))
+    return beliefs > 0
 
 
 def _near_junctions(pixels: NDArray[np.intp], lines: list[Centreline]) -> Mask:

@@ -9,6 +9,7 @@ from scipy.special import expit
 from napari_fovea.core.execution.progress import stage
 from napari_fovea.core.image.arrays import Float32Array, Mask
 from napari_fovea.core.numerics.field_of_view import find_field, shrunk, unpadded
+from napari_fovea.core.numerics.filters import gaussian
 from napari_fovea.core.numerics.resize import resize, zoomed
 from napari_fovea.vessels.measurement.thinning import thin
 from napari_fovea.vessels.retina.network import FIELD_DIAMETER, RetinaLogits, retina_logits
@@ -23,6 +24,9 @@ LONGEST_SIDE, SHORTEST_SIDE, LARGEST_ZOOM = 2048, 128, 2.5
 # What is tried if the usual reading shows no retina: an angiogram, a crop and a wide field.
 OTHER_READINGS = ((1.0, True), (0.4, False), (2.0, False))
 SECOND_VIEW_ZOOM = 0.8
+# Chances of 0.9 and of 0.2.
+SURE_LOGIT, POSSIBLE_LOGIT = 2.2, -1.4
+LEAST_EVIDENCE = 0.17
 
 
 @dataclass(frozen=True)
@@ -57,13 +61,22 @@ class View:
         return (self.logits.vessel > 0) & self.field
 
     @cached_property
-    def retina_share(self) -> float:
-        """How much of the field the network takes for a retina."""
-        return float(expit(self.logits.fundus[self.field]).mean()) if self.field.any() else 0.0
+    def wide_vessels(self) -> Mask:
+        """The middle of those that are four pixels wide or more."""
+        return gaussian(self.vessels.astype(np.float32), 2.0) > 0.7
+
+    @cached_property
+    def evidence(self) -> float:
+        """For a retina, from 0 to 1: the network's own chance, times how sure its vessels are."""
+        if not self.vessels.any():
+            return 0.0
+        vessel = self.logits.vessel[self.field]
+        sure = np.count_nonzero(vessel > SURE_LOGIT) / np.count_nonzero(vessel > POSSIBLE_LOGIT)
+        return float(sure * expit(self.logits.fundus[self.field]).mean())
 
     @property
     def is_retina(self) -> bool:
-        return self.retina_share > 0.5
+        return self.evidence > LEAST_EVIDENCE
 
 
 def find_fundus(samples: Float32Array, spacing: tuple[float, ...]) -> Fundus | None:
@@ -101,10 +114,10 @@ def best_view(fundus: Fundus) -> View:
     for factor, is_inverted in OTHER_READINGS:
         if not view.is_retina:
             other = _view(fundus, fundus.shape_at(usual * factor), is_inverted)
-            view = max(view, other, key=lambda each: each.retina_share)
+            view = max(view, other, key=lambda each: each.evidence)
     # Twice, since vessels far too wide or too fine are drawn nearer their usual width.
     for _ in range(2):
-        if not (view.is_retina and view.vessels.any()):
+        if not view.is_retina:
             break
         skeleton = thin(view.vessels)
         factor = USUAL_RADIUS / np.percentile(skeleton[skeleton > 0], WIDEST_PERCENTILE)
