@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -11,6 +13,7 @@ from napari_fovea.training.denoiser.network import Denoiser
 from napari_fovea.training.denoiser.stack_network import StackDenoiser
 from napari_fovea.training.retina.network import RetinaNetwork
 from napari_fovea.training.tubes.network import TubeNetwork, to_onnx
+from napari_fovea.training.vessels.network import PLANES, VesselNetwork
 from napari_fovea.vessels.retina.network import MODEL_PATH as RETINA_MODEL
 from napari_fovea.vessels.segmentation.network import model_path
 
@@ -23,8 +26,10 @@ SHIPPED = {
         [PLANE, (1, 8, 40, 56), (1, 8, 1, 1), PLANE, TERMS],
     ),
     "retina": (RETINA_MODEL, RetinaNetwork, [(1, 3, 96, 64), (1, 1, 96, 64)]),
-    "plane": (model_path("plane"), lambda: TubeNetwork(2), [(1, 1, 37, 50)]),
-    "volume": (model_path("volume"), lambda: TubeNetwork(3), [(1, 1, 7, 33, 20), (1,)]),
+    **{
+        kind: (model_path(kind), partial(VesselNetwork, kind), [(1, planes, 48, 80)])
+        for kind, planes in PLANES.items()
+    },
 }
 
 
@@ -48,9 +53,10 @@ def test_each_shipped_file_loads_back_into_pytorch(name, rng):
     assert b"site-packages" not in path.read_bytes()
 
 
-def test_an_exported_file_takes_other_sizes_and_other_weights(rng):
-    content, other = to_onnx(TubeNetwork(2)), TubeNetwork(2)
-    assert_same_answer(onnx_files.with_weights(content, other), other, [(1, 1, 21, 90)], rng)
+@pytest.mark.parametrize("shapes", [[(1, 1, 21, 90)], [(1, 1, 7, 33, 20), (1,)]])
+def test_an_exported_file_takes_other_sizes_and_other_weights(shapes, rng):
+    first, other = (TubeNetwork(len(shapes) + 1) for _ in range(2))
+    assert_same_answer(onnx_files.with_weights(to_onnx(first), other), other, shapes, rng)
 
 
 def test_a_file_of_other_layers_is_not_trained_on():
@@ -59,10 +65,12 @@ def test_a_file_of_other_layers_is_not_trained_on():
 
 
 @pytest.mark.parametrize("start", [SHIPPED_MODEL, SHIPPED_STACK_MODEL])
-def test_without_neighbours_a_stack_network_started_from_either_file_is_the_single_one(start):
-    stack, single = StackDenoiser().eval(), Denoiser().eval()
+def test_without_neighbours_a_stack_network_started_from_either_file_is_a_single_one(start):
+    stack = StackDenoiser().eval()
     export.load_weights(stack, start)
-    onnx_files.load_weights(single, SHIPPED_MODEL)
+    single = stack.single()
+    if start == SHIPPED_MODEL:
+        onnx_files.load_weights(single, start)
     image, level, correlation = torch.rand(PLANE), torch.full(PLANE, 0.2), torch.zeros(TERMS)
     alone = stack(image, torch.rand(1, 8, 40, 56), torch.zeros(1, 8, 1, 1), level, correlation)
     torch.testing.assert_close(alone[0], single(image, level, correlation)[0], atol=1e-4, rtol=0)

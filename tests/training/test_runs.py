@@ -1,4 +1,4 @@
-"""Each run takes one small step from the shipped file, on made-up data."""
+"""Each run takes one small step, on made-up data."""
 
 import json
 
@@ -8,7 +8,8 @@ import pytest
 from skimage import data
 
 import napari_fovea as fovea
-from napari_fovea.denoising.network import SHIPPED_STACK_MODEL
+from napari_fovea.core.execution.inference import load_network
+from napari_fovea.denoising.network import SHIPPED_MODEL, SHIPPED_STACK_MODEL
 from napari_fovea.training.__main__ import app
 from napari_fovea.training.denoiser import clips, scenes
 from napari_fovea.training.loop import Trainer
@@ -58,26 +59,39 @@ def command(*words):
     app([str(word) for word in words], exit_on_error=False, result_action="return_value")
 
 
-def train(name, inputs, out, start):
-    command(name, *inputs, out, "--seconds", 1, "--size", 0.004, "--seed", 0, "--start", start)
+def train(name, inputs, out, start=None):
+    start = ("--start", start) if start else ()
+    command(name, *inputs, "--out", out, "--seconds", 1, "--size", 0.004, "--seed", 0, *start)
 
 
-def test_the_denoiser_run_writes_two_models_that_denoise_takes(folders, losses, rng):
-    train("denoiser", [folders / "pictures"], folders / "out.onnx", SHIPPED_STACK_MODEL)
+def test_the_stack_denoiser_run_writes_two_models_that_denoise_takes(folders, losses, rng):
+    train("stack-denoiser", [folders / "pictures"], folders / "out.onnx", SHIPPED_STACK_MODEL)
     assert np.isfinite(losses).all()
     for name in ("out.onnx", "out.single.onnx"):
         assert np.std(fovea.denoise(rng.normal(size=(96, 96)), model=folders / name).image) < 0.3
 
 
-@pytest.mark.parametrize("name", ["retina", "plane", "volume"])
-def test_a_vessel_run_goes_on_from_the_shipped_file(folders, losses, name):
-    inputs = {"retina": ["eyes", "pictures", "planes"], "plane": ["planes"], "volume": []}[name]
-    start = RETINA_MODEL if name == "retina" else model_path(name)
+RUNS = {
+    "single-denoiser": (["pictures"], SHIPPED_MODEL),
+    "retina": (["eyes", "pictures", "planes"], RETINA_MODEL),
+    "fundus": (["hrf-av"], model_path("fundus")),
+    "microscopy": (["planes"], model_path("microscopy")),
+    "volume": ([], model_path("volume")),
+    "tube-plane": (["planes"], None),
+    "tube-volume": ([], None),
+}
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_run_takes_a_step_and_writes_its_model(folders, losses, name):
+    inputs, start = RUNS[name]
     if name == "retina":
         command("prepare-retinas", folders / "eyes", folders / "hrf-av/b")
     train(name, [folders / each for each in inputs], folders / "out.onnx", start)
-    assert 0 < sum(losses) < np.inf
-    assert (folders / "out.onnx").stat().st_size == pytest.approx(start.stat().st_size, rel=0.05)
+    assert np.isfinite(losses).all()
+    assert any(losses)
+    written = load_network(folders / "out.onnx")
+    assert start is None or written.metadata == load_network(start).metadata
 
 
 def test_a_run_overwrites_nothing(tmp_path):

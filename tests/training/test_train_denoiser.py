@@ -40,7 +40,7 @@ def test_a_movie_with_no_target_teaches_its_noise_and_a_flash_still_shows(rng, t
     flash[3, 32::32, 32::32] = 2500
     flash = ndi.gaussian_filter(flash, (0, 2, 2))
     shipped, mine, lit = (
-        fovea.denoise(fovea.Image(movie, "TYX"), model=model).image
+        np.asarray(fovea.denoise(fovea.Image(movie, "TYX"), model=model).image)
         for movie, model in (
             (still, None),
             (still, tmp_path / "mine.onnx"),

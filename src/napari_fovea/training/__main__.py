@@ -1,4 +1,4 @@
-"""`python -m napari_fovea.training NETWORK ...` trains one of the shipped networks."""
+"""`python -m napari_fovea.training NETWORK ...` trains one of the networks."""
 
 import logging
 
@@ -11,11 +11,15 @@ from napari_fovea.training.retina.prepare import prepare_retinas
 # The options stand by themselves: --seconds, and not --options.seconds.
 Parameter(name="*")(runs.RunOptions)
 
-app = App(name="python -m napari_fovea.training", help="Train the shipped networks.")
-app.command(runs.train_stack_denoiser, name="denoiser")
+app = App(name="python -m napari_fovea.training", help="Train Fovea's networks.")
+app.command(runs.train_single_denoiser, name="single-denoiser")
+app.command(runs.train_stack_denoiser, name="stack-denoiser")
 app.command(runs.train_retina, name="retina")
-app.command(runs.train_plane, name="plane")
+app.command(runs.train_fundus, name="fundus")
+app.command(runs.train_microscopy, name="microscopy")
 app.command(runs.train_volume, name="volume")
+app.command(runs.train_tube_plane, name="tube-plane")
+app.command(runs.train_tube_volume, name="tube-volume")
 app.command(prepare_retinas)
 
 if __name__ == "__main__":

@@ -1,9 +1,9 @@
-"""Tensor operations that several networks and recipes share."""
+"""Layers and tensor operations that several networks and recipes share."""
 
 import math
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 BLUR_MARGIN = 16
@@ -39,3 +39,20 @@ def blurred(squares: Tensor, sigma: Tensor | float) -> Tensor:
     response = torch.exp(-2 * math.pi**2 * sigma**2 * (down**2 + across**2))
     smooth: Tensor = torch.fft.irfft2(torch.fft.rfft2(padded) * response)
     return smooth[..., BLUR_MARGIN:-BLUR_MARGIN, BLUR_MARGIN:-BLUR_MARGIN]
+
+
+def normed_convolution(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> nn.Sequential:
+    padding = (size - stride) // 2
+    return nn.Sequential(
+        nn.Conv2d(inputs, outputs, size, stride, padding, bias=False), nn.BatchNorm2d(outputs)
+    )
+
+
+class Residual(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.first, self.second = normed_convolution(width, width), normed_convolution(width, width)
+        nn.init.constant_(self.second.get_parameter("1.weight"), 0.3)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return functional.relu(features + self.second(functional.relu(self.first(features))))

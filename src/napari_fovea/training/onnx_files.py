@@ -21,7 +21,7 @@ def export(
 ) -> bytes:
     """The file's content, batch norm left unfolded and convolutions stored in half precision.
 
-    `examples` has a tensor for each input. Its sides after the second may vary, unless they are 1.
+    `examples` has a tensor for each input, the image first. Sides may vary, unless they are 1.
     """
     sides = {
         name: {
@@ -40,7 +40,7 @@ def export(
             file,  # type: ignore[arg-type]
             input_names=list(examples),
             output_names=list(outputs),
-            dynamic_axes=sides | dict.fromkeys(outputs, sides["image"]),
+            dynamic_axes=sides | dict.fromkeys(outputs, next(iter(sides.values()))),
             opset_version=18,
             dynamo=False,
             # These leave each weight an input with its own name, neither folded nor merged.

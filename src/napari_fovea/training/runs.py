@@ -1,8 +1,9 @@
-"""The four runs that make the shipped networks, on a CUDA GPU if there is one, else on the CPU."""
+"""The runs that train each network, on a CUDA GPU if there is one, else on the CPU."""
 
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -11,16 +12,23 @@ import torch
 from numpy.random import Generator
 from torch import nn
 
+from napari_fovea.core.atomic import written_whole
 from napari_fovea.core.errors import InputError
 from napari_fovea.training import onnx_files
 from napari_fovea.training.denoiser import export as denoiser_export
 from napari_fovea.training.denoiser import lessons as denoiser_lessons
+from napari_fovea.training.denoiser.network import Denoiser
 from napari_fovea.training.denoiser.stack_network import StackDenoiser
 from napari_fovea.training.loop import Lessons, Schedule, Trainer
 from napari_fovea.training.retina import lessons as retina_lessons
 from napari_fovea.training.retina import network as retina_network
 from napari_fovea.training.tubes import lessons as tube_lessons
 from napari_fovea.training.tubes import network as tube_network
+from napari_fovea.training.vessels import lessons as vessel_lessons
+from napari_fovea.training.vessels import network as vessel_network
+from napari_fovea.training.vessels.fundus import FundusExamples
+from napari_fovea.training.vessels.slices import VolumeExamples
+from napari_fovea.vessels.segmentation.scene import Kind
 
 # A CPU takes small batches, and so few steps that the average must follow them more closely.
 CPU_SIZE, CPU_AVERAGE_RATE = 0.15, 0.03
@@ -59,7 +67,7 @@ class RunOptions:
 
 
 def train_stack_denoiser(pictures: Path, options: RunOptions) -> None:
-    """Train the denoiser. Its part for single images is written too, as OUT.single.onnx.
+    """Train the denoiser for stacks. Its part for one frame is written too, as OUT.single.onnx.
 
     Parameters
     ----------
@@ -78,6 +86,23 @@ def train_stack_denoiser(pictures: Path, options: RunOptions) -> None:
     single.write_bytes(denoiser_export.to_onnx(network.single()))
 
 
+def train_single_denoiser(pictures: Path, options: RunOptions) -> None:
+    """Train the denoiser for single images, with its weights tied across flips and turns.
+
+    Parameters
+    ----------
+    pictures
+        A folder of clean 8-bit PNG pictures. Subfolders are searched too.
+    """
+    _run(
+        Denoiser,
+        denoiser_export.to_onnx,
+        lambda size, _: denoiser_lessons.DenoiserLessons(pictures, size),
+        denoiser_lessons.SCHEDULE,
+        options,
+    )
+
+
 def train_retina(photographs: Path, pictures: Path, planes: Path, options: RunOptions) -> None:
     """Train the retinal network.
 
@@ -88,7 +113,7 @@ def train_retina(photographs: Path, pictures: Path, planes: Path, options: RunOp
     pictures
         The denoiser's pictures, of which none shows a retina.
     planes
-        The plane network's real images.
+        The microscopy network's real images.
     """
     _run(
         retina_network.RetinaNetwork,
@@ -99,8 +124,45 @@ def train_retina(photographs: Path, pictures: Path, planes: Path, options: RunOp
     )
 
 
-def train_plane(planes: Path, options: RunOptions) -> None:
-    """Train the network for vessels in planes.
+def train_fundus(folders: list[Path], options: RunOptions) -> None:
+    """Train Segment Vessels' network for fundus photographs.
+
+    Parameters
+    ----------
+    folders
+        Each has a subfolder a case, holding image.* and truth.*. Every tenth is held aside.
+    """
+    _run_vessels(
+        "fundus",
+        lambda size, rng: vessel_lessons.example_lessons(
+            FundusExamples(folders, rng, size), size, rng
+        ),
+        options,
+    )
+
+
+def train_microscopy(planes: Path, options: RunOptions) -> None:
+    """Train Segment Vessels' network for other planes.
+
+    Parameters
+    ----------
+    planes
+        Real images with bright vessels, as SET/CASE/image.png and, unless it has none, truth.png.
+    """
+    _run_vessels("microscopy", partial(vessel_lessons.microscopy_lessons, planes), options)
+
+
+def train_volume(options: RunOptions) -> None:
+    """Train Segment Vessels' network for the slices of a volume, on generated volumes alone."""
+    _run_vessels(
+        "volume",
+        lambda size, rng: vessel_lessons.example_lessons(VolumeExamples(rng, size), size, rng),
+        options,
+    )
+
+
+def train_tube_plane(planes: Path, options: RunOptions) -> None:
+    """Train a larger network for vessels in planes. Segment Vessels does not run it.
 
     Parameters
     ----------
@@ -116,8 +178,8 @@ def train_plane(planes: Path, options: RunOptions) -> None:
     )
 
 
-def train_volume(options: RunOptions) -> None:
-    """Train the network for vessels in volumes, on generated images alone."""
+def train_tube_volume(options: RunOptions) -> None:
+    """Train a fully 3D network for vessels in volumes. Segment Vessels does not run it."""
     _run(
         lambda: tube_network.TubeNetwork(3),
         tube_network.to_onnx,
@@ -125,6 +187,13 @@ def train_volume(options: RunOptions) -> None:
         tube_lessons.SCHEDULE,
         options,
     )
+
+
+def _run_vessels(
+    kind: Kind, new_lessons: Callable[[float, Generator], Lessons], options: RunOptions
+) -> None:
+    new_network = partial(vessel_network.VesselNetwork, kind)
+    _run(new_network, vessel_network.to_onnx, new_lessons, vessel_lessons.SCHEDULE, options)
 
 
 def _unused(path: Path) -> Path:
@@ -150,9 +219,8 @@ def _run(
     content = to_onnx(network)
 
     def save(trained: nn.Module) -> None:
-        partial = out.with_suffix(".partial")
-        partial.write_bytes(onnx_files.with_weights(content, trained))
-        partial.replace(out)
+        with written_whole(out, overwrite=True) as draft:
+            draft.write_bytes(onnx_files.with_weights(content, trained))
 
     save(network)
     on_gpu = torch.cuda.is_available()
@@ -165,7 +233,10 @@ def _run(
     )
     with torch.device("cuda" if on_gpu else "cpu") as device:
         lessons = new_lessons(options.size or (1.0 if on_gpu else CPU_SIZE), rng)
-        trainer = Trainer(network.to(device), lessons, schedule, replays=on_gpu and options.graphs)
+        network.to(device)
+        if isinstance(network, Denoiser | vessel_network.VesselNetwork):
+            network.keep_symmetric()
+        trainer = Trainer(network, lessons, schedule, replays=on_gpu and options.graphs)
         trainer.run_until(deadline, save)
     network.cpu().load_state_dict(trainer.average.state_dict())
     return network

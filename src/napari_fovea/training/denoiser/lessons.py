@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from napari_fovea.training.denoiser import scenes
 from napari_fovea.training.denoiser.clips import SIDE, ClipMaker
 from napari_fovea.training.denoiser.losses import denoiser_losses
+from napari_fovea.training.denoiser.network import Denoiser
 from napari_fovea.training.denoiser.noise import (
     DenoiserBatch,
     GroupedClips,
@@ -60,7 +61,11 @@ class DenoiserLessons(Lessons):
         return DenoiserBatch(*(torch.cat(field) for field in zip(*parts, strict=True)))
 
     def losses(self, network: nn.Module, average: nn.Module, kind: int) -> Tensor:
-        return denoiser_losses(network, self.batch())
+        def alone(image: Tensor, _: Tensor, __: Tensor, *noise: Tensor) -> tuple[Tensor, Tensor]:
+            answer: tuple[Tensor, Tensor] = network(image, *noise)
+            return answer
+
+        return denoiser_losses(alone if isinstance(network, Denoiser) else network, self.batch())
 
     def refresh(self, progress: float) -> None:
         self._clips.renew()

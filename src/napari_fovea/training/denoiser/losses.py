@@ -1,7 +1,9 @@
 """The paper's two losses, and the edge labels that the second needs."""
 
+from collections.abc import Callable
+
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from napari_fovea.training.denoiser.network import local_contrast
@@ -14,7 +16,9 @@ EDGE_SLOPE = 0.2
 EDGE_WEIGHT = 0.1
 
 
-def denoiser_losses(network: nn.Module, batch: DenoiserBatch, is_clean: bool = True) -> Tensor:
+def denoiser_losses(
+    network: Callable[..., tuple[Tensor, Tensor]], batch: DenoiserBatch, is_clean: bool = True
+) -> Tensor:
     """The reconstruction loss and the weighted edge loss.
 
     A target that is noisy itself teaches the same denoising, but cannot say where edges are.

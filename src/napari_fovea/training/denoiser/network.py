@@ -5,7 +5,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from napari_fovea.denoising.network import STRIDE
-from napari_fovea.training.layers import enlarged
+from napari_fovea.training import symmetry
+from napari_fovea.training.layers import channels_last, enlarged
 
 DENOISING_WIDTHS = (32, 64, 96)
 EDGE_WIDTHS = (8, 16, 24)
@@ -137,6 +138,19 @@ class Denoiser(nn.Module):
         self.edge_module = EdgeModule(PLANES)
         self.denoising_module = DenoisingModule(PLANES)
 
+    def keep_symmetric(self) -> None:
+        """Tie the weights from here on, so that flips and quarter turns commute with denoising."""
+        edges, denoising = self.edge_module, self.denoising_module
+        for layer in self.modules():
+            if isinstance(layer, nn.Conv2d | nn.BatchNorm2d) and layer is not edges.fusion:
+                inputs = symmetry.features
+                if layer is denoising.from_correlation:
+                    inputs = symmetry.axes
+                elif isinstance(layer, nn.Conv2d) and layer.in_channels == PLANES:
+                    inputs = symmetry.pixels
+                is_last = layer is denoising.tail or layer in edges.sides
+                symmetry.tie(layer, inputs, symmetry.pixels if is_last else symmetry.features)
+
     def forward(
         self, image: Tensor, noise_level: Tensor, correlation: Tensor
     ) -> tuple[Tensor, Tensor]:
@@ -154,7 +168,7 @@ class Denoiser(nn.Module):
         noise : (N, 1, H, W)
         edge_logits : (N, 4, H, W), the fused map first
         """
-        planes, _ = input_planes(image, noise_level)
+        planes = channels_last(input_planes(image, noise_level)[0])
         edge_features, edge_logits = self.edge_module(planes)
         # A whole plane, since a broadcast sum takes onnxruntime off its fast path.
         correlation = 2 * correlation * torch.ones_like(planes[:, :1])

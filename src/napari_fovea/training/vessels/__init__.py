@@ -1,0 +1,1 @@
+"""The three small networks of Segment Vessels, which see local contrast, and their examples."""
