@@ -17,7 +17,7 @@ import napari_fovea as fovea
 from napari_fovea.core.execution import driver
 from napari_fovea.core.execution.executors import executed_by
 from napari_fovea.denoising import denoise as operation
-from napari_fovea.denoising.neighbours import REACH, Frame, RunningMeans, Series
+from napari_fovea.denoising.neighbours import REACH, Frame, Neighbourhoods, RunningMeans
 from napari_fovea.denoising.network import GROUPS
 
 SCENE = data.camera()[96:192, 192:288] / 255
@@ -53,11 +53,13 @@ def test_running_means_match_plain_ones_by_any_path(seed, path):
     for at in path:
         _, found = running.move_to(at, read)
     np.testing.assert_array_equal(found.means, RunningMeans(40).move_to(at, read)[1].means)
+    others = ~missing & np.isin(abs(np.arange(40) - at), range(1, 15))[:, None, None]
+    rest = np.ma.array(values[:, 0], dtype=float, mask=~others).mean(0).filled(values[at, 0])
     for group, (first, last) in enumerate(GROUPS):
         part = slice(max(at + first, 0), max(at + last + 1, 0))
         known = (~missing[part]).sum(0)
         total = (values[part, 0] * ~missing[part]).sum(0, dtype=float)
-        expected = np.where(known, total / np.maximum(known, 1), values[at, 0])
+        expected = np.where(known, total / np.maximum(known, 1), rest)
         np.testing.assert_allclose(found.means[0, group], expected, rtol=1e-5, atol=1e-6)
         assert found.counts[group] == known.max()
 
@@ -71,16 +73,16 @@ def test_memory_does_not_grow_with_the_length():
         running.move_to(at, blank)
         sizes.append(running.nbytes)
     assert max(sizes) == sizes[REACH]
-    series = Series("T", 200)
-    series.around("tile", 50, blank)
-    assert len(pickle.dumps(series)) < 200
+    neighbourhoods = Neighbourhoods("T", 200)
+    neighbourhoods.around("tile", 50, blank)
+    assert len(pickle.dumps(neighbourhoods)) < 200
 
 
 def test_frames_in_the_order_that_dask_takes_them_are_seldom_read_twice():
     blank = frame_of(np.zeros((1, 2, 2), np.float32), np.zeros((2, 2), bool))
-    series, reads = Series("T", 1200), []
+    neighbourhoods, reads = Neighbourhoods("T", 1200), []
     for at in sorted(range(1200), key=str, reverse=True):
-        series.around("tile", at, lambda place: reads.append(place) or blank)
+        neighbourhoods.around("tile", at, lambda place: reads.append(place) or blank)
     assert len(reads) < 1.2 * 1200
 
 

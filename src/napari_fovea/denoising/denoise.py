@@ -19,7 +19,7 @@ from napari_fovea.core.parameters import Display, operation
 from napari_fovea.core.report import Report, channel_name
 from napari_fovea.denoising.channel import estimate_all
 from napari_fovea.denoising.measurement import WEAK_CONTRAST
-from napari_fovea.denoising.neighbours import Series
+from napari_fovea.denoising.neighbours import Neighbourhoods
 from napari_fovea.denoising.network import STRIDE, load_denoiser, takes_neighbours
 from napari_fovea.denoising.noise import NoiseModel
 from napari_fovea.denoising.removal import Removal
@@ -139,8 +139,12 @@ def denoise(
     if neighbours == "auto" and all(channel.is_unrelated for channel in channels):
         used, note = "none", f"Neighbours in {used} show other things: {ALONE}"
     network, tiling = load_denoiser(model, stack=used != "none"), _tiling(used, own)
-    series = Series(tiling.along, source.grid.size(tiling.along)) if tiling.along else None
-    removal = Removal(source, network, series, strength, remove_hot_pixels, remove_floor, edges)
+    neighbourhoods = (
+        Neighbourhoods(tiling.along, source.grid.size(tiling.along)) if tiling.along else None
+    )
+    removal = Removal(
+        source, network, neighbourhoods, strength, remove_hot_pixels, remove_floor, edges, not model
+    )
     with stage(0.05, 1):
         plan = driver.Plan(source.grid, channels, removal.apply, tiling, outputs)
         clean, *maps = deliver(plan, [source])

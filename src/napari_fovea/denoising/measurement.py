@@ -33,7 +33,7 @@ UNRELATED = 0.06
 class Measured(NamedTuple):
     """`contrast` is the power of the strongest detail, in units of the noise's at its scale.
 
-    `is_unrelated` says that this detail is clear, and that the neighbours show none of it.
+    `is_unrelated` says that this detail is clear, and that the next frame shows none of it.
     """
 
     model: NoiseModel
@@ -88,11 +88,13 @@ def measure_noise(patches: Float32Array, zero: float | None = None) -> Measured:
 
 
 def _likeness(patches: Float32Array) -> float:
-    """How much of the busier patches' coarse detail the most alike of their neighbours shows."""
-    own, *others = (spectrum.coefficients(each)[:, spectrum.COARSE] for each in patches)
-    power = np.square(own).sum(1)
+    """How much of the busier patches' coarse detail the next frame shows."""
+    own, other = (spectrum.coefficients(each)[:, spectrum.COARSE] for each in patches[:2])
+    power = np.square(own).sum(1) + 1e-300
     busy = power >= np.quantile(power, 0.8)
-    return max(float(np.sum(own[busy] * other[busy]) / power[busy].sum()) for other in others)
+    shared = np.sum(own[busy] * other[busy], 1)
+    # By power for a few still spots in the dark, and by patch for a still scene with one flash.
+    return float(max(shared.sum() / power[busy].sum(), np.clip(shared / power[busy], -1, 1).mean()))
 
 
 def _contrast(found: _Found, frames: _Patches) -> float:

@@ -120,14 +120,16 @@ class RunningMeans:
         return self._lasting[place, lag]
 
     def _means(self, own: Frame) -> GroupMeans:
-        """Where a group has no data it repeats the frame itself, and so adds nothing."""
+        """Where a group has no data it repeats the other groups, or else the frame itself."""
         means = self._sums.astype(np.float32)
         means /= np.maximum(self._known, 1)
-        np.copyto(means, own.cooled[:, None], where=self._known == 0)
+        known = self._known.sum(0, np.float32)
+        rest = np.divide(self._sums.sum(1), known, out=own.cooled.copy(), where=known > 0)
+        np.copyto(means, rest[:, None], where=self._known == 0)
         return GroupMeans(means, self._known.max((1, 2)).astype(np.float32))
 
 
-class Series:
+class Neighbourhoods:
     """The running means of the tiles and channels that were worked on last.
 
     Blocks may come in any order, and from any thread: only the amount of reading changes.
@@ -140,7 +142,7 @@ class Series:
         self._lock = Lock()
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Series, (self.axis, self._length)
+        return Neighbourhoods, (self.axis, self._length)
 
     def around(
         self, tile: Hashable, at: int, read: Callable[[int], Frame]

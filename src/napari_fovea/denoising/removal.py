@@ -14,7 +14,7 @@ from napari_fovea.core.image.arrays import Float32Array, Mask
 from napari_fovea.core.image.pixels import fill_missing, read
 from napari_fovea.denoising import residual
 from napari_fovea.denoising.channel import ChannelNoise
-from napari_fovea.denoising.neighbours import Frame, GroupMeans, Series, glow_of
+from napari_fovea.denoising.neighbours import Frame, GroupMeans, Neighbourhoods, glow_of
 from napari_fovea.denoising.network import predict
 from napari_fovea.denoising.noise import NoiseModel
 
@@ -24,15 +24,17 @@ FAINTEST_NOISE = 1e-6
 
 @dataclass(frozen=True)
 class Removal:
-    """The settings that every tile shares. Without a `series`, each frame is denoised alone."""
+    """The settings that every tile shares. Without `neighbourhoods`, frames are denoised alone."""
 
     source: Image
     network: Network
-    series: Series | None
+    neighbourhoods: Neighbourhoods | None
     strength: float
     remove_hot_pixels: bool
     remove_floor: bool
     edges: bool
+    # A user's own network may know noise, such as stripes, that a linear filter would bring back.
+    is_shipped: bool
 
     def apply(self, channel: ChannelNoise, block: Block) -> list[NDArray[Any]]:
         frame, groups = self._read(channel, block)
@@ -62,16 +64,18 @@ class Removal:
                 level = model.level(plane)
                 # Hot pixels would blind the network to the contrast around them.
                 hot.append(residual.hot_pixels(plane, level))
-                if self.series:
+                if self.neighbourhoods:
                     glows.append(glow_of(plane - hot[-1], level, model))
             cooled = values - channel.join(np.array(hot)) if any(map(np.any, hot)) else values
             return Frame(values, cooled, missing, np.array(glows))
 
-        if not self.series:
+        if not self.neighbourhoods:
             return frame(), None
-        axis = self.series.axis
+        axis = self.neighbourhoods.axis
         tile = repr((block.position | {axis: 0}, block.window))
-        return self.series.around(tile, block.position[axis], lambda at: frame(**{axis: at}))
+        return self.neighbourhoods.around(
+            tile, block.position[axis], lambda at: frame(**{axis: at})
+        )
 
     def _noise_and_edges(
         self,
@@ -88,7 +92,7 @@ class Removal:
             others = np.einsum("g,g...->...", groups.counts / groups.counts.sum(), groups.means)
             variance = level**2 * np.float32(model.share_after_blur(residual.PATTERN_BLUR))
             noise = residual.without_pattern(noise * counted, plane, others, variance)
-        elif doubt:
+        elif doubt and self.is_shipped:
             noise = residual.without_invention(noise * counted, plane, level, model, doubt)
         noise = residual.without_local_mean(noise, counted)
         if self.remove_floor and model.rician_zero is not None:

@@ -28,6 +28,8 @@ FAINT_BAND = 1.5, 4.0
 WIENER_REACH = 16.0
 # In units of the noise's power in that band. The network takes over between this and twice this.
 STANDS_OUT = 7.0
+# A blurred mask of such places is multiplied by these, to widen it by about 7 and 2 pixels.
+HALO_CLEARANCE, SPOT_SKIRT = 20.0, 3.0
 
 
 def hot_pixels(plane: Float32Array, level: Float32Array) -> Float32Array:
@@ -99,10 +101,15 @@ def without_invention(
     share = float(np.dot((1, 1, -2), [model.share_after_blur(blur) for blur in blurs]))
     band, clean = gaussian(plane, fine) - gaussian(plane, coarse), plane - noise
     power = np.square(band / level) / share
-    around, here = _block_blur(power, WIENER_REACH), gaussian(power, fine)
+    around = _block_blur(power, WIENER_REACH)
     linear = gaussian(clean, coarse) + (1 - 1 / np.maximum(around, 1)) * band
-    is_faint = np.clip(2 - np.maximum(2 * around, here) / STANDS_OUT, 0, 1)
-    return np.asarray(noise + doubt * is_faint * (clean - linear), np.float32)
+    stands_out = np.clip(gaussian(power, fine) / STANDS_OUT - 1, 0, 1)
+    # The wider blur would draw a halo around a clear spot.
+    near = np.clip(HALO_CLEARANCE * gaussian(stands_out, coarse), 0, 1)
+    is_faint = np.clip(2 - 2 * around / STANDS_OUT, 0, 1) * (1 - near)
+    # A network dims a spot that barely stands out, and a blur of what it took gives that back.
+    dimmed = np.clip(SPOT_SKIRT * gaussian(stands_out, fine), 0, 1) * gaussian(noise, fine)
+    return np.asarray(noise + doubt * (is_faint * (clean - linear) - dimmed), np.float32)
 
 
 @kernel
