@@ -7,9 +7,11 @@ have the second observer's `truth2.*`.
 import argparse
 from pathlib import Path
 
-import imageio.v3 as iio
 import numpy as np
 import pandas as pd
+from PIL import Image
+from scipy import ndimage as ndi
+from scipy.spatial import KDTree
 from skimage.morphology import skeletonize
 
 import napari_fovea as fovea
@@ -23,10 +25,19 @@ PAPER_ROWS = {
 }
 MEASURES = ["area_fraction", "total_length", "mean_diameter", "tortuosity", "junctions"]
 WORST_SHOWN = 3
+METHODS = "network", "phase"
+# Two rails, two rungs and a side branch, as ends in a box of 60 x 150 x 150.
+LADDER = [
+    [(30, 45, -15), (35, 45, 165)],
+    [(22, 105, -15), (22, 112, 165)],
+    [(31.7, 45, 45), (22, 108, 52)],
+    [(33, 45, 105), (22, 110, 112)],
+    [(32.5, 45, 75), (45, 5, 82)],
+]
 
 
 def read(case: Path, stem: str) -> np.ndarray:
-    return iio.imread(next(case.glob(f"{stem}.*")))
+    return np.asarray(fovea.read(next(case.glob(f"{stem}.*"))))
 
 
 def agreement(mask: np.ndarray, truth: np.ndarray) -> dict[str, float]:
@@ -67,7 +78,7 @@ def methods_table(sets: Path, out: Path | None) -> pd.DataFrame:
     rows = {}
     for folder in sorted(sets.iterdir()):
         cases = sorted(folder.iterdir())
-        for method in ("network", "phase"):
+        for method in METHODS:
             masks = [segmented(case, method=method) for case in cases]
             table = scores(cases, masks)
             rows[folder.name, method] = {**table.mean(), "worst Dice": table["Dice"].min()}
@@ -80,7 +91,8 @@ def methods_table(sets: Path, out: Path | None) -> pd.DataFrame:
 def save_errors(mask: np.ndarray, truth: np.ndarray, path: Path) -> None:
     """White where both agree, red where only the mask has a vessel, and blue where it misses."""
     colours = np.stack([mask, mask & truth, truth], axis=-1)
-    iio.imwrite(path, 255 * (colours[len(mask) // 2] if mask.ndim == 3 else colours).view(np.uint8))
+    plane = colours[len(mask) // 2] if mask.ndim == 3 else colours
+    Image.fromarray(255 * plane.view(np.uint8)).save(path)
 
 
 def bias_table(sets: Path, _out: Path | None) -> pd.DataFrame:
@@ -90,7 +102,10 @@ def bias_table(sets: Path, _out: Path | None) -> pd.DataFrame:
         result = fovea.segment_vessels(read(case, "image"))
         masks = result.mask, read(case, "truth"), read(case, "truth2")
         for found, mask in zip(measures.values(), masks, strict=True):
-            found.append(fovea.measure_vessels(mask, region=result.field_of_view).summaries)
+            measured = fovea.measure_vessels(
+                mask, region=result.field_of_view, measure_flagged=True
+            )
+            found.append(measured.summaries)
     tables = {name: pd.concat(found)[MEASURES].astype(float) for name, found in measures.items()}
     rows = {}
     for name, against in (("Fovea", "first"), ("Fovea", "second"), ("second", "first")):
@@ -102,7 +117,29 @@ def bias_table(sets: Path, _out: Path | None) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-TABLES = {"paper": paper_table, "methods": methods_table, "bias": bias_table}
+def rough_table(_sets: Path, _out: Path | None) -> pd.DataFrame:
+    """The change in percent when a smooth mask's walls are made rough, as a mean of three seeds."""
+    curves, rows = np.concatenate([np.linspace(*ends, 600) for ends in LADDER]), {}
+    for step, radius in ((1, 3), (1, 7), (3, 5), (5, 8)):
+        spacing, shape = np.array([step, 1, 1]), (60 // step, 150, 150)
+        places = np.indices(shape).reshape(3, -1).T * spacing
+        distance = KDTree(curves).query(places, distance_upper_bound=3 * radius)[0].reshape(shape)
+        smooth = counts_of(distance < radius, spacing)
+        for roughness, grain in ((0.25, 3), (0.15, 1), (0.3, 1)):
+            noises = (np.random.default_rng(seed).normal(size=shape) for seed in range(3))
+            bumps = (ndi.gaussian_filter(noise, grain / spacing) for noise in noises)
+            masks = (distance < radius * (1 + roughness * each / each.std()) for each in bumps)
+            mean = sum(counts_of(mask, spacing) for mask in masks) / 3
+            rows[step, radius, roughness, grain] = 100 * (mean / smooth - 1)
+    return pd.DataFrame(rows).T.rename_axis(["Z step", "radius", "roughness", "grain"])
+
+
+def counts_of(mask: np.ndarray, spacing: np.ndarray) -> pd.Series:
+    summaries = fovea.measure_vessels(fovea.Image(mask, "ZYX", tuple(spacing))).summaries
+    return summaries.loc[0, ["total_length", "segments", "junctions"]].astype(float)
+
+
+TABLES = {"paper": paper_table, "methods": methods_table, "bias": bias_table, "rough": rough_table}
 
 
 def main() -> None:

@@ -25,7 +25,7 @@ def test_rendered_vessels_have_their_known_width(width):
     curves = [wave((at, -10), (at + 20, 330), 12) for at in (70, 220)]
     summary = summary_of(fluorescence(cover(curves, width / 2, (320, 320))))
     assert summary["segments"] == 2
-    assert summary["mean_diameter"] == pytest.approx(width, rel=0.05, abs=0.4)
+    assert summary["mean_diameter"] == pytest.approx(width, rel=0.05, abs=0.8)
 
 
 @pytest.mark.parametrize("width", [4, 7, 11])

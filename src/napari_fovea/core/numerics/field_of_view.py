@@ -23,6 +23,7 @@ ROUND_TOLERANCE = 0.02
 CIRCLE_TRIALS = 64
 LEAST_PICTURE_SHARE = 0.4
 MOST_BLACK_SHARE = 0.002
+APERTURE_THRESHOLDS = (0.4, 0.25, 0.12, 0.06)
 # An aperture holds this share of the picture at least, and is about convex.
 SMALLEST_APERTURE, LEAST_CONVEXITY = 0.3, 0.93
 # Just beyond an aperture's edge there is less than this share of the light just within it, where
@@ -74,7 +75,7 @@ def find_aperture(samples: Float32Array) -> Field | None:
     )
     light = np.maximum(light - np.percentile(sides, 10), 0)
     lit, reach = float(np.percentile(light[::4, ::4], 90)), max(0.01 * max(light.shape), 3)
-    for threshold in THRESHOLDS:
+    for threshold in APERTURE_THRESHOLDS:  # A collimator's shadow may lie within a black frame.
         above = _lit_part(light, threshold * lit)
         inside = _largest_solid(above)
         area = np.count_nonzero(inside)
@@ -91,7 +92,7 @@ def find_aperture(samples: Float32Array) -> Field | None:
             outer = max(np.median(light[near]), np.percentile(light[beyond], 75))
             inner = np.median(light[within])
             if outer < MOST_LIGHT_BEYOND * inner and inner > LEAST_LIGHT_WITHIN * lit:
-                return Field(hull, max(np.count_nonzero(hull.any(axis)) for axis in (0, 1)))
+                return Field(hull, max(int(hull.any(axis).sum()) for axis in (0, 1)))
     return None
 
 

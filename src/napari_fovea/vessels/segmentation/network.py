@@ -47,7 +47,7 @@ def network_vesselness(slices: Float32Array, field: Mask, scene: Scene) -> Float
 
     logits = np.stack(staged_map(logits_of, range(len(slices))))
     if scene.kind == "volume" and len(slices) * scene.z_step * COARSE_ZOOM >= STRIDE:
-        np.maximum(logits, _upright_vessel_logits(slices, scene), out=logits)
+        np.maximum(logits, _upright_vessel_logits(slices, field, scene), out=logits)
     return np.asarray(expit(logits))
 
 
@@ -68,20 +68,19 @@ def _fundus_logits(plane: Float32Array, field: Mask, typical: float) -> Float32A
     return _logits("fundus", seen[None]) - FUNDUS_LOGIT_BIAS
 
 
-def _upright_vessel_logits(slices: Float32Array, scene: Scene) -> Float32Array:
+def _upright_vessel_logits(slices: Float32Array, field: Mask, scene: Scene) -> Float32Array:
     """From the sides, for wide vessels that run along Z and look like cells in every slice."""
     depth, sides = round(len(slices) * scene.z_step * COARSE_ZOOM), slices.shape[1:]
     coarse = resize(slices, (depth, *zoomed(sides, COARSE_ZOOM)))
     # Slice by slice, which cancels both fading and any bright layer.
-    sigma, everywhere = contrast.MICROSCOPY_SURROUNDINGS, np.ones(coarse.shape[1:], bool)
-    even = np.stack(
-        [contrast.local_contrast(at, everywhere, sigma, scene.typical) for at in coarse]
-    )
+    sigma = contrast.MICROSCOPY_SURROUNDINGS
+    pairs = zip(coarse, resize(field.astype(np.float32), coarse.shape) > 0.9, strict=True)
+    even = np.stack([contrast.local_contrast(*pair, sigma, scene.typical) for pair in pairs])
     linear = np.sinh(even)
 
     def from_side(plane: Float32Array) -> Float32Array:
-        field = np.ones(plane.shape, bool)
-        logits = _logits("microscopy", contrast.fluorescence_contrast(plane[None], field, 1.0))
+        whole = np.ones(plane.shape, bool)
+        logits = _logits("microscopy", contrast.fluorescence_contrast(plane[None], whole, 1.0))
         return np.asarray(ndi.grey_opening(logits, size=SMALLEST_UPRIGHT))
 
     front = np.stack([from_side(plane) for plane in linear.transpose(1, 0, 2)], axis=1)
@@ -103,7 +102,7 @@ def _fluorescence_logits(planes: Float32Array, field: Mask, scene: Scene) -> Flo
 def _wide_vessel_logits(planes: Float32Array, field: Mask, scene: Scene) -> Float32Array:
     """From a smaller copy, for vessels so wide that their middle looks like background."""
     shape = zoomed(field.shape, COARSE_ZOOM)
-    inside = resize(field.astype(np.float32), shape) > 0.5
+    inside = resize(field.astype(np.float32), shape) > 0.9
     logits = _fluorescence_logits(resize(planes, (len(planes), *shape)), inside, scene)
     # The coarse walls are too rough to trust, so they are drawn in, and narrow vessels vanish.
     wide = ndi.grey_erosion(ndi.grey_opening(logits, footprint=NARROWEST_COARSE), footprint=disk(1))

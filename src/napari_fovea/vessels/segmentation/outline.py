@@ -29,14 +29,16 @@ LEAST_PICTURE_SHARE, MOST_HOLES, LEAST_WIDE_SHARE = 0.25, 0.01, 0.9
 # It steps up from a margin by this share of its usual value and so many grey levels, whereas it
 # fades into a black background.
 LEAST_STEP, FEWEST_LEVELS = 0.25, 4
+# The share of a plane that lies around an organ, at least.
+LEAST_SURROUND = 0.15
 
 
 @dataclass(frozen=True)
 class Outline:
     """How a channel's field of view is found, beside what the image itself says is missing.
 
-    `rim` is the shape of a camera's field, which is `diameter` pixels wide. `margin` is the stored
-    value with which another program has blanked a border, or all around an organ.
+    `rim` is the shape of a camera's field, which is `diameter` pixels wide. `margin` is the highest
+    stored value of a border that another program has blanked, or of the dark around an organ.
     """
 
     rim: Rim | None = None
@@ -62,7 +64,10 @@ class FieldFinder:
                 return Outline(rim, field.diameter * _thumbnail_step(grid))
         stored = load(self.channel, {**frame, **_thumbnail_window(grid), "S": slice(3)}, "SYX")
         is_stated = self.channel.padding is not None or not np.isfinite(stored).all()
-        return Outline(margin=None if is_stated else _margin(stored.max(axis=0)))
+        if is_stated:
+            return Outline()
+        blank = _margin(plane := stored.max(axis=0))
+        return Outline(margin=_surround(plane) if blank is None else blank)
 
     def within(self, outline: Outline, frame: Index, window: Window) -> Mask:
         """The field in a `window` of one `frame`. The window has Y and X, and Z for a volume."""
@@ -92,7 +97,7 @@ class FieldFinder:
         return FINDERS[rim](values)
 
     def _blank(self, margin: float, frame: Index, window: Window) -> Mask:
-        """The pixels that lie in a square of 3 x 3 with the margin's value."""
+        """The pixels that lie in a square of 3 x 3 at or below the margin's value."""
         wider, inner = dict(window), []
         for axis in "YX":
             start, stop, step = window[axis].indices(self.channel.grid.size(axis))
@@ -101,7 +106,7 @@ class FieldFinder:
             inner.append(slice(before, before + len(range(start, stop, step))))
         stored = load(self.channel, {**frame, **wider, "S": slice(3)}, "S" + "".join(window))
         square = np.ones((1, 3, 3)[-len(window) :], bool)
-        cores = ndi.binary_erosion((stored == margin).all(axis=0), square, border_value=1)
+        cores = ndi.binary_erosion((stored <= margin).all(axis=0), square, border_value=1)
         return np.asarray(ndi.binary_dilation(cores, square)[..., *inner])
 
 
@@ -112,13 +117,28 @@ def _margin(plane: NDArray[Any]) -> float | None:
     area = np.count_nonzero(picture)
     if not LEAST_PICTURE_SHARE * plane.size < area < plane.size - min(plane.shape):
         return None
-    darkest, usual = np.percentile(plane[picture][::5] - float(lowest), (5, 50))
-    if darkest < max(LEAST_STEP * usual, FEWEST_LEVELS * (plane.dtype.kind != "f")):
+    step, usual = np.percentile(plane[picture][::5] - float(lowest), (5, 50))
+    if not _is_step(step, usual, plane):
         return None
     filled, reach = ndi.binary_fill_holes(picture), max(min(plane.shape) // 8, 3)
     cores = ndi.minimum_filter(filled, reach, mode="constant")
     is_wide = np.count_nonzero(ndi.maximum_filter(cores, reach)) > LEAST_WIDE_SHARE * area
     return float(lowest) if is_wide and filled.sum() < (1 + MOST_HOLES) * area else None
+
+
+def _surround(plane: NDArray[Any]) -> float | None:
+    """A value that parts a solid organ from the dark around it, if the plane shows one."""
+    organ = find_aperture(Scale.between(plane.min(), plane.max()).normalise(plane[None]))
+    if organ is None or organ.inside.mean() > 1 - LEAST_SURROUND:
+        return None
+    dark = float(np.median(plane[~organ.inside]))
+    step, usual = np.percentile(plane[organ.inside], (5, 50)) - dark
+    return float(dark + step / 2) if _is_step(step, usual, plane) else None
+
+
+def _is_step(step: float, usual: float, plane: NDArray[Any]) -> bool:
+    """Given how far a picture's darker and usual values lie above its surround."""
+    return bool(step >= max(LEAST_STEP * usual, FEWEST_LEVELS * (plane.dtype.kind != "f")))
 
 
 def _thumbnail_step(grid: Grid) -> int:

@@ -22,7 +22,7 @@ from napari_fovea.vessels.segmentation.scene import Patch, Scene
 PATCH_SIDE, SLAB = 208, 5
 SURE, POSSIBLE = 0.9, 0.1
 # The microscopy network is surer of anything, so it must be clearer by this much.
-CLARITY_MARGIN = 0.25
+CLARITY_MARGIN = 0.15
 # The fundus network knows no vessels beyond the first radius, so they are shrunk to the second.
 WIDEST_RETINAL_RADIUS, RETINAL_RADIUS = 4.5, 2.5
 

@@ -11,7 +11,7 @@ from napari_fovea.core.image.grid import Grid
 from napari_fovea.core.image.pixels import read
 from napari_fovea.core.image.sampling import spread
 from napari_fovea.vessels.segmentation import contrast
-from napari_fovea.vessels.segmentation.outline import FieldFinder, Rim
+from napari_fovea.vessels.segmentation.outline import FieldFinder, Outline, Rim
 from napari_fovea.vessels.segmentation.reading import PATCH_SIDE
 from napari_fovea.vessels.segmentation.scene import WORKING_WIDTH, Patch, Scene, Spot
 
@@ -48,7 +48,9 @@ def survey(finder: FieldFinder, rims: tuple[Rim, ...]) -> Survey:
             field = finder.within(outline, spot.frame, window)
             outlines[spot], details[spot] = outline, _detail(samples, field)
     spots = sorted(details, key=lambda spot: -details[spot].max())[:SPOTS_TRIED]
-    detail, outline = details[spots[0]], outlines[spots[0]]
+    # An organ fills only some of its slices, and a movie may start in the dark.
+    found = (outlines[spot] for spot in (*spots, *outlines) if outlines[spot] != Outline())
+    detail, outline = details[spots[0]], next(found, Outline())
     sample = int(detail.argmax())
     green = GREEN if len(detail) > 1 and 3 * detail[GREEN] > detail.max() else sample
     scene = Scene("microscopy", "bright", WORKING_WIDTH, outline, finder.scale, sample, spots[0])

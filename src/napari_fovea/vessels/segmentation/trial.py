@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import product
-from math import hypot
+from math import hypot, log
 from typing import Literal
 
 from napari_fovea.vessels.segmentation.outline import LARGEST_PHOTOGRAPH, FieldFinder
@@ -13,13 +13,13 @@ from napari_fovea.vessels.segmentation.scene import WORKING_WIDTH, Polarity, Sce
 from napari_fovea.vessels.segmentation.survey import Survey, survey
 
 # How many times a patch is shrunk, while it keeps this many pixels a side.
-SHRINKINGS, SMALLEST_PATCH = (1, 2, 4, 8), 96
+SHRINKINGS, SMALLEST_PATCH = (1, 0.5, 2, 4, 8), 96
 # With less evidence than the first nothing is a vessel. The second needs no further trial.
-LEAST_EVIDENCE, PLAIN_EVIDENCE = 0.003, 0.02
-# The finest scale is taken that has this share of the best one's evidence.
-FINER_SHARE = 0.3
-# The gaps between bright cells are dark, so dark vessels must be the more like tubes.
-LEAST_TUBULARITY = {"bright": 0.24, "dark": 0.33}
+LEAST_EVIDENCE, PLAIN_EVIDENCE = 0.005, 0.02
+# The scale nearest the image's own is taken that has this share of the best one's evidence.
+ENOUGH_SHARE = 0.3
+# The gaps between bright cells are dark lines too, but less like tubes than this.
+LEAST_DARK_TUBULARITY = 0.3
 # At the right sign and scale the fundus network is at least this clear.
 PLAIN_CLARITY = 0.25
 # A fundus's field is about this many typical vessels across. Its widest vessels then have about
@@ -74,7 +74,7 @@ class _Trial:
         return max(usual, key=lambda reading: reading.evidence)
 
     def as_microscopy(self) -> Reading:
-        """The reading with most evidence, or a finer one with nearly as much."""
+        """The reading with most evidence, or one nearer the image's own size with enough."""
         readings, tubes = [], []
         for pair in self._each_place_and_scale():
             readings += pair
@@ -84,8 +84,11 @@ class _Trial:
         if tubes:
             best = max(tubes, key=lambda reading: reading.evidence)
             alike = (one for one in readings if one.scene.vessels == best.scene.vessels)
-            enough = (one for one in alike if one.evidence >= FINER_SHARE * best.evidence)
-            return min(enough, key=lambda one: (one.scene.vessel_width, -one.evidence))
+            enough = (one for one in alike if one.evidence >= ENOUGH_SHARE * best.evidence)
+            return min(
+                enough,
+                key=lambda one: (abs(log(one.scene.vessel_width / WORKING_WIDTH)), -one.evidence),
+            )
         # Vessels that run along Z show no line in a slab.
         doubt = "" if readings[0].scene.kind == "volume" else NOT_VESSELS
         return replace(readings[0], scene=replace(readings[0].scene, doubt=doubt))
@@ -137,5 +140,6 @@ def _better_width(reading: Reading) -> float | None:
 
 
 def _shows_tubes(reading: Reading) -> bool:
-    least = LEAST_TUBULARITY[reading.scene.vessels]
-    return reading.evidence > LEAST_EVIDENCE and reading.tubularity > least
+    if reading.evidence < LEAST_EVIDENCE:
+        return False
+    return reading.scene.vessels == "bright" or reading.tubularity > LEAST_DARK_TUBULARITY
