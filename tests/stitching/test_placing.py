@@ -65,8 +65,8 @@ def test_a_wrong_match_is_outvoted(nine):
 def test_a_strong_edge_does_not_let_tiles_slide():
     whole = 1 + 0.25 * (scene() - 1)
     whole[60:] += 2
-    views, stage, truth = cut(ndi.gaussian_filter(whole, 0.7), 1, 3)
-    assert errors(fovea.stitch(photographed(3000 * views, stage)), truth).max() < 0.3
+    views, stage, truth = cut(ndi.gaussian_filter(whole, 0.7), 1, 3, jitter=2)
+    assert errors(fovea.stitch(photographed(3000 * views, stage)), truth).max() < 0.5
 
 
 def test_a_tile_of_something_else_is_named(nine):

@@ -134,10 +134,11 @@ def _sums(first: Float32Array, second: Float32Array, shifts: list[Integers]) -> 
 
 def _box_sums(values: NDArray[Any], spans: list[tuple[Integers, Integers]]) -> Float64Array:
     for axis in np.argsort(values.shape)[::-1]:
-        starts, stops = spans[axis]
-        running = np.insert(np.cumsum(values, axis, np.float64), 0, 0, axis)
-        values = running.take(stops, axis) - running.take(starts, axis)
-    return values.clip(0)
+        starts, stops = (ends[:, None] for ends in spans[axis])
+        places = np.arange(values.shape[axis])
+        inside = ((starts <= places) & (places < stops)).astype(np.float32)
+        values = (values.swapaxes(axis, -1) @ inside.T).swapaxes(axis, -1)
+    return values.astype(np.float64)
 
 
 def _climbed(correlation: Float64Array, top: Integers) -> Integers:

@@ -61,7 +61,9 @@ class TileReader:
             sum(read(frames, {**plane, "C": channel}) / len(chosen) for plane in chosen)
             for channel in range(own.size("C"))
         ]
-        return np.broadcast_to(np.float32(means), (channels, self.samples, *own.sizes("YX")))
+        return np.broadcast_to(
+            np.array(means, np.float32), (channels, self.samples, *own.sizes("YX"))
+        )
 
     def _relative(self, flat: Image) -> Float32Array:
         light = self._averaged(flat) - (np.float32(0) if self.dark is None else self.dark)

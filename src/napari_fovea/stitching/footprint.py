@@ -9,7 +9,7 @@ import numpy as np
 from napari_fovea.core.image.arrays import Float32Array
 from napari_fovea.core.image.pixels import fill_missing
 from napari_fovea.core.numerics.interpolation import Interpolation, warp
-from napari_fovea.core.numerics.transforms import Affine, corners
+from napari_fovea.core.numerics.transforms import Affine, Float64Array, corners
 from napari_fovea.stitching.correlation import Integers
 
 # A tile that lies within this of whole pixels is copied, so that its values stay its own.
@@ -84,5 +84,5 @@ def shared_box(first: Integers, second: Integers) -> Integers | None:
     return box if (box[1] > box[0]).all() else None
 
 
-def _ramp(places: Integers, length: int) -> Float32Array:
+def _ramp(places: Integers | Float64Array, length: int) -> Float32Array:
     return np.asarray(np.minimum(places + 0.5, length - 0.5 - places) / length, np.float32)

@@ -15,7 +15,7 @@ from napari_fovea.core.image.pixels import fill_missing, read
 from napari_fovea.core.numerics.field_of_view import find_field
 from napari_fovea.core.numerics.transforms import Affine, Float64Array, pixel_to_world
 from napari_fovea.registration.register import register
-from napari_fovea.stitching.placement import Placement
+from napari_fovea.stitching.placement import TilePlacement
 
 MOST_PICTURES = 12
 FIELD_SIDE = 400
@@ -42,7 +42,7 @@ def field_weights(picture: Image, time: int) -> Float32Array | None:
     return np.asarray(step * (distance - 1 - FIELD_RIM * field.diameter).clip(0), np.float32)
 
 
-def place_by_search(pictures: Sequence[Image], time: int, channel: int | None) -> Placement:
+def place_by_search(pictures: Sequence[Image], time: int, channel: int | None) -> TilePlacement:
     """Grow the montage picture by picture, then fit all overlaps together."""
     count = len(pictures)
     if count > MOST_PICTURES:
@@ -87,7 +87,7 @@ def place_by_search(pictures: Sequence[Image], time: int, channel: int | None) -
     held = [
         pair for pair in agreeing if len(doubted) == len(strays) or pair[1] not in np.ravel(doubted)
     ]
-    return Placement(
+    return TilePlacement(
         _with_strays(poses, strays, shapes),
         np.array(held, np.int64).reshape(-1, 2),
         np.array([links[pair][1] for pair in held]),

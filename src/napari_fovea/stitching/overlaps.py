@@ -50,7 +50,7 @@ def _sampled(
     for footprint in both:
         if footprint.field is not None:
             unusable |= footprint.weights(box) <= 0
-    usable = binned(unusable.astype(np.float32), cell.tolist()).ravel() == 0
+    usable = binned(np.asarray(unusable, np.float32), cell.tolist()).ravel() == 0
     if usable.sum() < CELLS_ACROSS:
         return []
     centres = box[0] + (np.indices(size // cell).reshape(len(cell), -1).T + 0.5) * cell - 0.5

@@ -36,7 +36,7 @@ CONVINCING_PATCHES = 8
 
 
 @dataclass(frozen=True)
-class Match:
+class PairMatch:
     """What came of comparing two tiles. `peak` has the second's offset in the first's pixels.
 
     `energy` is how much detail the emptier tile has where they were expected to overlap.
@@ -85,7 +85,7 @@ class PairMatcher:
                 with suppress(NoDataError):
                     self._floor = min(self._floor, value_range(tiles[place])[0])
 
-    def match(self, pair: Integers, expected: Float64Array, reach: Float64Array) -> Match:
+    def match(self, pair: Integers, expected: Float64Array, reach: Float64Array) -> PairMatch:
         """Search within `reach` of the `expected` offset, binned first and then at full size."""
         bins, full = self._bins, np.ones_like(self._bins)
         peak, energy = self._search(pair, expected, reach, bins, USUAL)
@@ -97,21 +97,21 @@ class PairMatcher:
                 bins = bins * [*full[:-2], COARSER, COARSER]
             peak, _ = self._search(pair, expected, reach, bins, THIN)
             if peak is None:
-                return Match(None, energy)
+                return PairMatch(None, energy)
             peak = self._refined(pair, peak, bins, self._bins, USUAL)
         else:
             energy = peak.energy
         band_pass = SHARP if peak.correlation > CLEAN else USUAL
-        return Match(self._refined(pair, peak, self._bins, full, band_pass), energy)
+        return PairMatch(self._refined(pair, peak, self._bins, full, band_pass), energy)
 
     def _refined(
         self, pair: Integers, peak: Peak, bins: Integers, finer: Integers, band_pass: BandPass
     ) -> Peak:
         """Where the finer detail is mostly noise, `peak` is the more exact, and stays."""
-        if band_pass is USUAL and (finer == bins).all():
+        if (finer == bins).all():
             return peak
         centre = peak.centre if (finer == 1).all() else None
-        fine, _ = self._search(pair, peak.shift, bins + 1.0, finer, band_pass, centre)
+        fine, _ = self._search(pair, peak.shift, (bins + 1).astype(float), finer, band_pass, centre)
         if fine and fine.variance[-2:].sum() < peak.variance[-2:].sum():
             return replace(peak, shift=fine.shift, variance=fine.variance)
         return peak
@@ -175,4 +175,4 @@ class PairMatcher:
             values = read(tile, {"T": self._time, "C": channel, **window}, self._space)
             grey = binned(values[0] if len(values) == 1 else values.mean(axis=0), bins.tolist())
             roots.append(np.sqrt(np.maximum(grey - self._floor, 0)))
-        return np.sum(roots, axis=0, dtype=np.float32)
+        return np.asarray(np.sum(roots, axis=0), np.float32)

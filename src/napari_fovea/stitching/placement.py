@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from napari_fovea.core.execution.parallel import parallel_map
 from napari_fovea.core.execution.progress import stage, staged_map
@@ -13,7 +15,7 @@ from napari_fovea.core.numerics.transforms import Affine, Float64Array
 from napari_fovea.stitching.correlation import ENOUGH_PATCHES, Integers
 from napari_fovea.stitching.graph import components, fit_differences
 from napari_fovea.stitching.layout import TileLayout
-from napari_fovea.stitching.pairs import Match, PairMatcher, overlapping
+from napari_fovea.stitching.pairs import PairMatch, PairMatcher, overlapping
 
 # How far from its given place a neighbour is looked for, as a share of the tile.
 REACH, WIDEST_REACH = 0.15, 0.6
@@ -24,9 +26,12 @@ LEAST_ERROR, TOLERANCE = 0.02, 3.0
 PROBES = 12
 PAIRS_A_STEP = 32
 
+# A `PairMatch` for each pair, in an array so that masks can choose among them.
+Matches = NDArray[Any]
+
 
 @dataclass(frozen=True, eq=False)
-class Placement:
+class TilePlacement:
     """`poses` take each tile's pixels to the mosaic's, and `pairs` are the matches that hold.
 
     `correlations` and `residuals` (pixels) are theirs. `unmatched` pairs overlap and have detail,
@@ -60,7 +65,7 @@ class Placement:
         return len(self.pairs) > 0 and not self.is_doubtful.any()
 
 
-def place(matcher: PairMatcher, layout: TileLayout) -> Placement:
+def place(matcher: PairMatcher, layout: TileLayout) -> TilePlacement:
     """Match the tiles near their places in `layout`, or in a variant of it that fits better."""
     with stage(0, 0.9):
         found = _fitted(matcher, layout, REACH)
@@ -88,18 +93,18 @@ def _convincing_share(matcher: PairMatcher, layout: TileLayout, reach: float) ->
 
 def _matched(
     matcher: PairMatcher, pairs: Integers, origins: Float64Array, reach: Float64Array
-) -> list[Match]:
-    def match(pair: Integers) -> Match:
+) -> list[PairMatch]:
+    def match(pair: Integers) -> PairMatch:
         return matcher.match(pair, origins[pair[1]] - origins[pair[0]], reach)
 
     steps = [pairs[start : start + PAIRS_A_STEP] for start in range(0, len(pairs), PAIRS_A_STEP)]
     return [one for step in staged_map(lambda s: parallel_map(match, s), steps) for one in step]
 
 
-def _fitted(matcher: PairMatcher, layout: TileLayout, reach: float) -> Placement:
+def _fitted(matcher: PairMatcher, layout: TileLayout, reach: float) -> TilePlacement:
     tile, count = np.median(layout.shapes, axis=0), len(layout.origins)
     pairs, at_corner = overlapping(layout.origins, layout.shapes)
-    matches = np.full(len(pairs), Match(None, 0.0))
+    matches = np.full(len(pairs), PairMatch(None, 0.0))
     with stage(0, 0.85):
         matches[~at_corner] = _matched(matcher, pairs[~at_corner], layout.origins, reach * tile)
     has_peak = np.array([match.peak is not None for match in matches], bool)
@@ -109,20 +114,25 @@ def _fitted(matcher: PairMatcher, layout: TileLayout, reach: float) -> Placement
     origins, holds = _solved(pairs, matches, convincing, stage_origins, error)
 
     # The rest are looked for again, only where the others and the stage put them.
-    group = components(pairs[holds], count)
-    again = ~holds & (~at_corner | (group[pairs[:, 0]] != group[pairs[:, 1]]))
-    if again.any():
-        with stage(0.85, 1):
-            matches[again] = _matched(matcher, pairs[again], origins, 4 * error + 2)
-        has_peak = np.array([match.peak is not None for match in matches], bool)
-        origins, holds = _solved(pairs, matches, holds | (again & has_peak), stage_origins, error)
+    for errors_away in (4, 2):
+        group = components(pairs[holds], count)
+        is_parted = group[pairs[:, 0]] != group[pairs[:, 1]]
+        again = ~holds & (~at_corner | is_parted)
+        if errors_away == 2:  # A last, narrow look gets past a ridge or a rival.
+            again &= is_parted & holds.any()
+        if again.any():
+            with stage(0.85, 1):
+                matches[again] = _matched(matcher, pairs[again], origins, errors_away * error + 2)
+            has_peak = np.array([match.peak is not None for match in matches], bool)
+            used = holds | (again & has_peak)
+            origins, holds = _solved(pairs, matches, used, stage_origins, error)
 
     closes_a_loop = holds.sum() > count - len(set(components(pairs[holds], count)))
     if not (closes_a_loop or any(match.is_convincing for match in matches[holds])):
         origins, holds = layout.origins, np.zeros_like(holds)
     first, second = pairs[holds].T
     misses = origins[second] - origins[first] - _offsets(matches[holds], tile)
-    return Placement(
+    return TilePlacement(
         [Affine.translation(origin) for origin in origins],
         pairs[holds],
         np.array([match.peak.correlation for match in matches[holds]]),
@@ -132,11 +142,11 @@ def _fitted(matcher: PairMatcher, layout: TileLayout, reach: float) -> Placement
     )
 
 
-def _offsets(matches: Sequence[Match], like: Float64Array) -> Float64Array:
+def _offsets(matches: Matches, like: Float64Array) -> Float64Array:
     return np.array([match.peak.shift for match in matches if match.peak]).reshape(-1, len(like))
 
 
-def _has_detail(matches: Sequence[Match], holds: Mask) -> Mask:
+def _has_detail(matches: Matches, holds: Mask) -> Mask:
     """Whether each pair has the noise of a typical matched pair, and half of its signal."""
     levels = [
         match.energy * (1 - match.peak.correlation / 2)
@@ -172,7 +182,7 @@ def _stage_model(
 
 def _solved(
     pairs: Integers,
-    matches: Sequence[Match],
+    matches: Matches,
     used: Mask,
     stage_origins: Float64Array,
     stage_error: Float64Array,

@@ -10,7 +10,7 @@ from napari_fovea.core.image import Image
 from napari_fovea.core.numerics.transforms import Affine, Float64Array, corners
 from napari_fovea.core.report import Report
 from napari_fovea.stitching.footprint import Footprint
-from napari_fovea.stitching.placement import Placement
+from napari_fovea.stitching.placement import TilePlacement
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -38,7 +38,7 @@ class Stitched:
     gains: Float64Array
     names: tuple[str, ...]
     layout: str
-    placement: Placement
+    placement: TilePlacement
     footprints: tuple[Footprint, ...]
 
     @property

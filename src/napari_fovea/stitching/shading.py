@@ -70,7 +70,7 @@ class Shading:
             polyvander(in_field(np.arange(length)[part], length), DEGREE).astype(np.float32)
             for length, part in zip(shape[-2:], (rows, columns), strict=True)
         )
-        return np.exp(down @ self.polynomial.astype(np.float32) @ across.T)
+        return np.asarray(np.exp(down @ self.polynomial.astype(np.float32) @ across.T))
 
     def remove(
         self, values: Float32Array, tile: int, shape: Sequence[int], rows: slice, columns: slice

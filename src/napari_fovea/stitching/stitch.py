@@ -26,7 +26,7 @@ from napari_fovea.stitching.footprint import Footprint
 from napari_fovea.stitching.layout import Corner, Order, Raster, TileLayout, given_layout, to_world
 from napari_fovea.stitching.overlaps import sample_overlaps
 from napari_fovea.stitching.pairs import PairMatcher
-from napari_fovea.stitching.placement import Placement, place
+from napari_fovea.stitching.placement import TilePlacement, place
 from napari_fovea.stitching.result import Stitched
 from napari_fovea.stitching.shading import Shading, fit_shading
 from napari_fovea.stitching.tiles import MOST_TILES, as_tiles
@@ -163,7 +163,7 @@ def example() -> dict[str, Any]:
 
 def _placed(
     tiles: list[Image], layout: TileLayout | None, time: int, channel: int | None
-) -> tuple[Placement, list[Footprint]]:
+) -> tuple[TilePlacement, list[Footprint]]:
     shapes = [tile.grid.sizes(tile.grid.space) for tile in tiles]
     if layout:
         extent = (layout.origins + layout.shapes).max(axis=0) - layout.origins.min(axis=0)
@@ -182,7 +182,7 @@ def _placed(
 
 
 def _on_whole_pixels(
-    footprints: list[Footprint], placement: Placement
+    footprints: list[Footprint], placement: TilePlacement
 ) -> tuple[list[Footprint], Affine]:
     """In the pixels of a mosaic that lines up with a matched tile, and the way back from there."""
     anchor = footprints[int(placement.is_matched.argmax())].pose.offset

@@ -26,7 +26,7 @@ from napari_fovea.widgets.controls.table import Table
 from napari_fovea.widgets.controls.tile_map import TileMap
 from napari_fovea.widgets.layers.file_layers import layers_of
 from napari_fovea.widgets.layers.history import made_by
-from napari_fovea.widgets.layers.new_layer import NewLayer
+from napari_fovea.widgets.layers.new_layer import NewLayer, plane_placement
 from napari_fovea.widgets.layers.results import Outcome, by_channel, image_layer, labels_layer
 from napari_fovea.widgets.layers.sources import Source, as_keywords
 
@@ -97,13 +97,14 @@ class StitchTilesPanel(Panel):
             self._opened = outcome.detail
             self._draw_layout()
             return
-        table = outcome.detail
+        table, self.subject = outcome.detail, layers[0].name
         self.table.show_frame(
             table, table[["tile", "state", "moved", "residual"]].round(2), TOOLTIPS
         )
         if not self._typed_path():
             for layer in self.tiles.layers:
                 layer.visible = False
+        self.viewer.reset_view()
 
     def _path_row(self) -> QWidget:
         row, browse = QWidget(), QPushButton("Browse")
@@ -161,7 +162,7 @@ def _stitch_layers(sources: list[Source], settings: dict[str, Any]) -> Outcome:
     for image, on, notes in by_channel(
         result.image, first_tile, made_by(stitch, sources, settings)
     ):
-        name = f"{on.name} stitched"
+        name = f"{on.name} stitched" if len(first_tile) > 1 or len(sources) == 1 else "mosaic"
         if image.is_labels:
             layers.append(labels_layer(image, on, name, notes))
             continue
@@ -179,15 +180,12 @@ def _stitch_files(path: Path, settings: dict[str, Any]) -> Outcome:
 
 def _outcome(result: Stitched, layers: list[NewLayer]) -> Outcome:
     report = result.report()
-    outlines = _outlines(result, layers[0].options)
+    outlines = _outlines(result, layers[0])
     return Outcome([*layers, outlines], report.message, report.is_doubtful, result.table)
 
 
-def _outlines(result: Stitched, mosaic: dict[str, Any]) -> NewLayer:
-    """On every slice of the layer that these options make. Hidden if all were matched."""
-    placement = {key: mosaic[key][-2:] for key in ("scale", "translate", "units") if key in mosaic}
-    if "affine" in mosaic:
-        placement["affine"] = mosaic["affine"][-3:, -3:]
+def _outlines(result: Stitched, mosaic: NewLayer) -> NewLayer:
+    """On every slice of the mosaic. Hidden if all were matched."""
     options = {
         "name": "tile outlines",
         "shape_type": "polygon",
@@ -197,4 +195,4 @@ def _outlines(result: Stitched, mosaic: dict[str, Any]) -> NewLayer:
         "face_color": "transparent",
         "visible": set(result.states) != {MATCHED},
     }
-    return NewLayer(list(result.outlines), options | placement, "shapes")
+    return NewLayer(list(result.outlines), options | plane_placement(mosaic), "shapes")
