@@ -48,7 +48,8 @@ def single_scale(fused: np.ndarray, frames: np.ndarray) -> float:
     power = np.tan(np.pi / 2 * consistency.clip(0, 1 - 1e-9)).clip(0, 10)
     factors = (lengths / WINDOW) ** power / lengths
     factors *= lengths.max(axis=0) / np.sqrt(
-        np.einsum("j...,jk...,k...->...", factors, box, factors).clip(1e-100)
+        np.einsum("j...,jk...,k...->...", factors, box, factors).clip(0)
+        + (1e-3 * factors.sum(axis=0)) ** 2
     )
     near = covariances(
         np.array([fused, *frames]), lambda v: ndi.gaussian_filter(v, 1.5, radius=5, axes=(-2, -1))

@@ -97,3 +97,11 @@ def test_the_median_of_nine_is_that_of_scipy_by_rows_and_columns(rng):
     plane = rng.random((9, 11), np.float32)
     expected = ndi.median_filter(ndi.median_filter(plane, (3, 1)), (1, 3))
     np.testing.assert_array_equal(median_of_nine(plane), expected)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_beads_whose_blurs_merge_are_not_aligned(seed):
+    rng = np.random.default_rng(seed)
+    assert not fovea.fuse(
+        beads(rng.integers(20, 76, (5, 2)), 240.0, rng, side=96, step=2.5)[0]
+    ).aligned

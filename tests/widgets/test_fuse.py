@@ -83,7 +83,7 @@ def test_contrast_limits_and_colormaps_are_taken_from_the_layers(viewer, open_pa
     coarse = viewer.add_image(MR[::2, ::2], scale=(2, 2), colormap="green")
     panel = open_panel("Fuse", ct, coarse)
     panel.add_map.value = True
-    fused, sources = press_run(panel)
+    fused, sources, _ = press_run(panel)
     images = [CT, fovea.Image(coarse.data, spacing=(2, 2))]
     expected = fovea.fuse(images, limits=[(0, 400), None], colormaps=[None, "lime"])
     np.testing.assert_array_equal(fused.data, expected.image)
@@ -120,3 +120,11 @@ def test_the_preview_follows_a_slider_that_only_one_source_has(viewer, open_pane
     panel.preview.switch.value = True
     qtbot.waitUntil(lambda: "is a preview" in panel.message.text(), timeout=600_000)
     assert viewer.layers["fused preview"].data_to_world((0, 0, 0))[0] == 1
+
+
+def test_an_overlay_comes_with_its_colour_bar(viewer, open_panel, press_run):
+    panel = open_panel("Fuse", *viewer.open_sample("napari-fovea", "pet_and_mri"))
+    fused, scale = press_run(panel)
+    assert fused.rgb
+    assert scale.colorbar.visible
+    assert f"to {scale.contrast_limits[1]:.0f}" in panel.message.text()

@@ -18,7 +18,9 @@ Colormap = str | Sequence[str]
 TABLE_LENGTH = 1024
 RED, GREEN, BLUE = LUMA_WEIGHTS
 # It stops short of white, which is how bone looks.
-UPTAKE_COLORMAP = ("black", "#b00000", "#ff4500", "#ffa500", "#ffff40")
+UPTAKE_COLORMAP = ("black", "darkred", "orangered", "orange")
+# An overlay dims the grey image, which leaves room for yellow.
+OVERLAY_COLORMAP = ("black", "#b00000", "#ff4500", "#ffa500", "#ffff40")
 SCALE_STOPS = 32
 UPTAKE_MODALITIES = ("PT", "NM")
 UPTAKE_NAME = re.compile(r"(?<![a-z])(pet|spect)(?![a-z])", re.IGNORECASE)
@@ -53,31 +55,32 @@ class ColourScale:
 
 
 def colour_tables(
-    images: Sequence[Image], colormaps: Sequence[Colormap | None] | None, at_least_one: bool = False
+    images: Sequence[Image], colormaps: Sequence[Colormap | None] | None, is_overlay: bool = False
 ) -> list[Float32Array | None]:
     """A (3, length) table for each grey image that is to show in colour.
 
-    With `at_least_one`, the last grey image does if none would.
+    In an overlay, the last grey image does if none would.
     """
     if colormaps is not None and (isinstance(colormaps, str) or len(colormaps) != len(images)):
         raise InputError(
             f"colormaps must hold a colormap or None for each of {len(images)} sources."
         )
+    uptake = OVERLAY_COLORMAP if is_overlay else UPTAKE_COLORMAP
     chosen = [
-        colormap or (UPTAKE_COLORMAP if _shows_uptake(image) else None)
+        colormap or (uptake if shows_uptake(image) else None)
         for image, colormap in zip(images, colormaps or [None] * len(images), strict=True)
     ]
     tables = [
         None if image.grid.is_colour or colormap in (None, "gray") else _table(colormap or "")
         for image, colormap in zip(images, chosen, strict=True)
     ]
-    if at_least_one and all(table is None for table in tables):
+    if is_overlay and all(table is None for table in tables):
         grey = [place for place, image in enumerate(images) if not image.grid.is_colour]
         if not grey:
             raise InputError(
                 "An overlay colours a grey image, and all are RGB: choose variational."
             )
-        tables[grey[-1]] = _table(UPTAKE_COLORMAP)
+        tables[grey[-1]] = _table(uptake)
     return tables
 
 
@@ -106,7 +109,7 @@ def add_chroma(
     return mixed.reshape(3, *brightness.shape)
 
 
-def _shows_uptake(image: Image) -> bool:
+def shows_uptake(image: Image) -> bool:
     if image.modality:
         return image.modality.upper() in UPTAKE_MODALITIES
     # napari's own reader passes on no modality, which leaves the name.

@@ -40,9 +40,7 @@ def tiling(grid: Grid, frames: int) -> Tiling:
 
 def fuse_exposures(frames: Sequence[Float32Array], levels: int) -> Float32Array:
     """The fusion of (samples, Y, X) frames from 0 to 1."""
-    weights = [np.exp(-0.5 * ((luma(frame) - 0.5) / EXPOSURE_SIGMA) ** 2) for frame in frames]
-    total = np.sum(weights, axis=0) + TINY
-    fused = _fused(list(frames), [(one + TINY / len(frames)) / total for one in weights], 0, levels)
+    fused = _fused(list(frames), [], 0, levels)
     # Detail that would pass white is lowered with its surroundings, and not cut off.
     fused -= 2 * wide_blur(np.maximum(fused.max(axis=0) - 1, 0), 2.0**levels / 16)
     return fused.clip(0, 1, out=fused)
@@ -52,6 +50,8 @@ def _fused(
     frames: list[Float32Array], exposed: list[Float32Array], level: int, levels: int
 ) -> Float32Array:
     """This level of the pyramid and all coarser ones. The `frames` are used up."""
+    if level == 2:  # Only coarse bands use these weights.
+        exposed = _well_exposedness(frames)
     if level == levels:
         return _weighted(frames, exposed)
     coarser = parallel_map(_split, frames)
@@ -60,6 +60,13 @@ def _fused(
     for plane, small in zip(band, below, strict=True):
         add_doubled(plane, small)
     return band
+
+
+def _well_exposedness(frames: list[Float32Array]) -> list[Float32Array]:
+    weights = [
+        np.exp(-0.5 * ((luma(frame) - 0.5) / EXPOSURE_SIGMA) ** 2) + TINY for frame in frames
+    ]
+    return list(weights / np.sum(weights, axis=0))
 
 
 def _reduced(plane: Float32Array) -> Float32Array:

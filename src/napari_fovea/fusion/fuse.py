@@ -1,6 +1,7 @@
 """`fuse`: gather the sources, choose the method, and run its plan."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from typing import Annotated, Any
 
@@ -119,7 +120,8 @@ def fuse(
         raise InputError(f"{method} uses no limits or colormaps: leave them out.")
     one_scene = cache(partial(choice.is_one_scene, sources))
     with stage(0, 0.03):
-        if was_chosen := method == "auto":
+        was_chosen = method == "auto"
+        if method == "auto":
             method = _chosen(sources, one_scene, colormaps, own_methods)
     for name, methods in own_methods.items():
         if method not in methods:
@@ -138,7 +140,7 @@ def fuse(
                 found = plans.exposure_plan(sources, output_type)
             case "max" | "mean":
                 found = plans.projection_plan(sources, method, output_type)
-            case _:
+            case "variational" | "pcnn" | "dwt" | "lswt" | "lswt-pcnn":
                 rule = (
                     Loss(data_term, norm, edge_preservation, total_variation, bilateral_smoothness)
                     if method == "variational"
@@ -149,8 +151,8 @@ def fuse(
         image, source = deliver(found.plan, sources.images)
     if depth_channel is not None:
         source = source.select({"C": depth_channel})
-    facts = found.facts | {"was_chosen": was_chosen, "warning": _other_worlds(sources.images)}
-    return Fused(image, source, method, sources.reference, found.keeps_units, **facts)
+    result = Fused(image, source, method, sources.reference, found.keeps_units, **found.facts)
+    return replace(result, was_chosen=was_chosen, warning=_other_worlds(sources.images))
 
 
 def _methods_of(settings: Mapping[str, Any]) -> dict[str, list[str]]:

@@ -85,7 +85,7 @@ def overlay_plan(
     output_type: OutputType,
 ) -> FusionPlan:
     tables, channels = (
-        colour_tables(sources.images, colormaps, at_least_one=True),
+        colour_tables(sources.images, colormaps, is_overlay=True),
         sources.channels(),
     )
     is_eight_bit = limits is None and are_eight_bit(sources.images)

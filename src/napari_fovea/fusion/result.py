@@ -24,7 +24,7 @@ Method = Literal[
 FLATTENING = ("focus", "max", "mean")
 CHOSEN_BECAUSE = {
     "focus": "These are one scene at different focus",
-    "overlay": "These have colours of their own",
+    "overlay": "These call for different colours",
     "exposure": "These are one scene at different exposures",
     "variational": "These differ in more than focus",
 }
@@ -61,7 +61,7 @@ class Fused:
         lines = [f"Fused by {self.method}."]
         if self.was_chosen:
             lines = [f"{CHOSEN_BECAUSE[self.method]}, so Fuse chose {self.method}."]
-        if self.was_chosen and self.image.grid.space == "ZYX":
+        if self.was_chosen and self.method == "variational" and self.image.grid.space == "ZYX":
             lines.append("To flatten these volumes, choose focus or max.")
         if self.aligned:
             lines.append("The slices were out of line, and were aligned first.")

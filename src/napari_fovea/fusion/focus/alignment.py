@@ -25,7 +25,9 @@ SCREENING_SIDE, FITTING_SIDE = 240, 480
 SMALLEST_STEP = 0.3
 TOLERATED, NOT_WORTH_RESAMPLING = 1.0, 0.1
 # A real move explains this much of the difference that defocus does not.
-SMALLEST_SHARE = 0.2
+SMALLEST_SHARE = 0.25
+# The longer a move, in pixels of a thumbnail, the more it must explain.
+SHARE_A_PIXEL, SHARE_OF_A_LONG_MOVE = 0.15, 0.45
 # Slices that correlate less than this, such as empty ones, say nothing about a move.
 LEAST_CORRELATION = 0.5
 # Slices that correlate more than this lie near enough for one linear fit to show a move.
@@ -44,15 +46,15 @@ def slice_transforms(
         return None
     with stage(0, 0.3):
         rough = _between_neighbours(_rough_step, thumbnails(SCREENING_SIDE))
-        if align == "auto" and not _add_up(rough, shape, 0.7 * SMALLEST_SHARE):
+        if align == "auto" and not _add_up(rough, shape, 0.6 * SMALLEST_SHARE):
             return None
     with stage(0.3, 1):
         steps = list(_between_neighbours(_fitted_step, thumbnails(FITTING_SIDE)))
     if align == "auto" and not _add_up(steps, shape, SMALLEST_SHARE):
         return None
     from_first = [Affine.identity(2)]
-    for step, share in steps:
-        from_first.append(step @ from_first[-1] if share > 0 else from_first[-1])
+    for step, _ in steps:
+        from_first.append(step @ from_first[-1])
     moves = [onward @ from_first[reference].inverse() for onward in from_first]
     kept = [move if _length(move, shape) > NOT_WORTH_RESAMPLING else None for move in moves]
     return kept if any(kept) else None
@@ -89,6 +91,8 @@ def _rough_step(fixed: Thumbnail, moving: Thumbnail) -> Move:
 def _fitted_step(fixed: Thumbnail, moving: Thumbnail) -> Move:
     move, correlation = best_move(fixed, moving)
     share = share_explained(fixed, moving, move) if correlation > LEAST_CORRELATION else 0.0
+    if share <= min(SHARE_A_PIXEL * _length(move, fixed.values.shape), SHARE_OF_A_LONG_MOVE):
+        return Affine.identity(2), 0.0
     return moving.to_pixels @ move @ fixed.to_pixels.inverse(), share
 
 

@@ -40,7 +40,8 @@ def sharpness(
     for _ in range(1, halvings):
         plane = halved(plane)
         signed = _detail(plane)
-        detail = halved(detail) + COARSER_BAND_WEIGHT * np.abs(signed)
+        detail = halved(detail)
+        detail += COARSER_BAND_WEIGHT * np.abs(signed)
     coarse, gaps = np.abs(_detail(halved(plane))), np.isnan(detail)
     detail[gaps], coarse[np.isnan(coarse)] = 0, 0
     around = long_tailed_sum(detail, SHARPNESS_TAIL, coarse)

@@ -54,7 +54,9 @@ class Reversals:
         reverses = self._fall > LEAST_STRENGTH * strongest
         reverses &= self._dip < DEEPEST_DIP * np.sqrt(self._strongest)
         weights = gaussian(reverses.astype(np.float32), WINDOW_SIGMA)
-        depth = gaussian(reverses * self._focus, WINDOW_SIGMA) / np.maximum(weights, 1e-6)
+        depth = gaussian(
+            np.where(reverses, self._focus, np.float32(0)), WINDOW_SIGMA
+        ) / weights.clip(1e-6)
         return enlarged(weights, self._sum.shape) > 0.4, enlarged(depth, self._sum.shape)
 
 

@@ -9,7 +9,7 @@ from napari_fovea.core.image import Image
 from napari_fovea.core.image.arrays import Float32Array
 from napari_fovea.core.image.pixels import Scale, luma, read
 from napari_fovea.core.image.sampling import sample_windows
-from napari_fovea.fusion.colour import through_table
+from napari_fovea.fusion.colour import shows_uptake, through_table
 from napari_fovea.fusion.scales import Limits, default_limits
 
 # Hounsfield units: the usual window of width 400 at level 40, and what air measures.
@@ -19,6 +19,7 @@ BACKDROP = np.float32(0.8)
 # On the colour scale from 0 to 1: a colormap that does not start from black fades in up to the
 # first, and every colormap hides the backdrop from the second on.
 FADED_IN, OPAQUE = 0.15, 0.6
+MOST_BACKGROUND = 0.35
 
 
 def overlay_scales(
@@ -77,9 +78,11 @@ def _usual_limits(image: Image, is_functional: bool) -> tuple[float, float]:
             return SOFT_TISSUE
         low, high = np.percentile(values, (0.1, 99.9))
         return (float(low), float(high)) if high > low else default_limits(image)
-    # The background is transparent. The top is that of the signal, however little of it there is.
+    # The top is that of the signal, however little of it there is.
     low, median, peak = np.percentile(values, (1, 50, 99.99))
-    noise = median - low
-    floor = median + noise if peak > median + 3 * noise else low
-    signal = values[values > floor + 0.1 * (peak - floor)]
-    return float(floor), float(np.percentile(signal, 99) if signal.size else values.max())
+    signal = values[values > median + 0.1 * (peak - median)]
+    top = float(np.percentile(signal, 99) if signal.size else values.max())
+    if shows_uptake(image) and top > 0:
+        return 0.0, top
+    # A fluorescent background, and its noise, stay clear.
+    return float(min(2 * median - low, low + MOST_BACKGROUND * (top - low))), top
