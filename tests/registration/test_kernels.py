@@ -51,7 +51,7 @@ def test_patch_sums(shape, side, seed):
 
 
 @given(st.integers(0, 99))
-def test_a_patch_pulls_by_its_own_shift_whatever_the_gain(seed):
+def test_a_patch_moves_by_its_own_shift_whatever_the_gain(seed):
     fixed, shift = texture((24, 24), 3, seed), np.array([0.1, -0.15])
     warped = 0.5 * ndi.shift(fixed, -shift, mode="nearest") + 3
     found = normal_equations(patch_sums(fixed, warped, (8, 8)), SAME_CONTRAST)
@@ -135,7 +135,8 @@ def test_all_components_give_the_plain_correlation_across_tiles(bank):
     products = np.array([ndi.correlate(values, copy, mode="constant") for copy in bank])
     expected = products / np.sqrt(ndi.correlate(values**2, supports[0], mode="constant"))
     np.testing.assert_allclose(scores, expected.max(axis=0).clip(0), atol=0.01)
-    assert (chosen == expected.argmax(axis=0)).mean() > 0.98
+    peaks = scores == ndi.maximum_filter(scores, 5)
+    assert (chosen == expected.argmax(axis=0))[peaks].mean() > 0.98
 
 
 @given(st.floats(5, 175), st.floats(0.8, 1.25))

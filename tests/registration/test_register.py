@@ -7,7 +7,7 @@ from registration_scenes import body, miss, picture, pose, scan, texture, view
 from scipy import ndimage as ndi
 from scipy.spatial.transform import Rotation
 
-from napari_fovea import Image, InputError, register, samples
+from napari_fovea import Image, InputError, load_transform, register, samples, save_transform
 from napari_fovea.core.errors import Cancelled
 from napari_fovea.core.execution.progress import Monitor, monitored
 from napari_fovea.core.image.metadata import Metadata
@@ -329,14 +329,18 @@ def test_mirrored_points_are_fitted_only_on_request(rng):
 
 
 @pytest.mark.parametrize("settings", [{}, {"resample": False}])
-def test_the_result_shares_the_fixed_images_frame_of_reference(settings):
+def test_the_result_shares_the_fixed_images_frame_of_reference(settings, tmp_path):
     fixed, moving = (
         Image(pixels, details=Metadata(frame_of_reference=name))
         for pixels, name in zip(views(pose(SHAPE, 5)), "ab", strict=True)
     )
     result = register(fixed, moving, **settings)
     assert result.image.details.frame_of_reference == "a"
-    assert result.transform.apply(fixed, inverse=True).details.frame_of_reference == "b"
+    save_transform(result.transform, tmp_path / "t.json")
+    assert (
+        load_transform(tmp_path / "t.json").apply(fixed, inverse=True).details.frame_of_reference
+        == "b"
+    )
 
 
 def test_no_length_is_given_along_an_axis_of_unknown_size():

@@ -72,7 +72,7 @@ def test_the_first_format_still_loads_however_an_editor_saved_it(tmp_path, encod
         (lambda text: "[1, 2]", "damaged"),
         (lambda text: text.replace("[2, 3]", "[2, 4]"), "damaged"),
         (lambda text: text.replace("3000.0", "NaN"), "damaged"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "newer"),
+        (lambda text: text.replace('"version": 1', '"version": 99'), "newer"),
     ],
 )
 def test_a_bad_file_is_named(tmp_path, spoil, cause):

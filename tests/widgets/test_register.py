@@ -41,7 +41,7 @@ def test_every_setting_changes_something(viewer, open_panel, press_run):
     changes = [
         ("mirrored", True),
         ("time", 1),
-        ("channel", "1"),
+        ("channel", 1),
         ("interpolation", "linear"),
         ("fill", 9),
         ("output_type", "float32"),

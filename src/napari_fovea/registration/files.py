@@ -2,6 +2,7 @@
 
 import base64
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -89,6 +90,8 @@ def _as_json(transform: Transform | Drift) -> str:
     }
     if isinstance(transform, Drift):
         saved |= {"along": transform.along, "line_offset": transform.line_offset}
+    else:
+        saved["frames_of_reference"] = transform.frames_of_reference
     entries = (f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in saved.items())
     return "{\n" + ",\n".join(entries) + "\n}\n"
 
@@ -108,7 +111,8 @@ def _parsed(saved: dict[str, Any]) -> Transform | Drift:
         raise ValueError(ndim)
     frames = tuple(Transform(_mapping(record, ndim), fixed, moving) for record in saved["mappings"])
     if saved["kind"] != "drift":
-        return frames[0]
+        own, other = map(str, saved.get("frames_of_reference", ("", "")))
+        return replace(frames[0], frames_of_reference=(own, other))
     along, offset = saved.get("along", "T"), float(saved.get("line_offset", 0))
     if along not in ("T", "Z")[: 4 - ndim] or not abs(offset) <= moving.size("X"):
         raise ValueError(along, offset)

@@ -159,7 +159,9 @@ class Transform:
         return self.in_fixed_frame(image.changed(grid=moved))
 
     def in_fixed_frame(self, moved: Image) -> Image:
-        """A `moved` image, marked as sharing the fixed image's world."""
+        """A `moved` image, marked as sharing the fixed image's world if either is named."""
+        if not any(self.frames_of_reference):
+            return moved
         details = replace(moved.details, frame_of_reference=self.frames_of_reference[0])
         return moved.changed(details=details)
 
@@ -271,9 +273,9 @@ def _angles(linears: Float64Array) -> Float64Array:
     turns = left @ right
     turns[..., -1] *= np.sign(np.linalg.det(turns))[:, None]
     if turns.shape[1] == 2:
-        return np.degrees(np.arctan2(turns[:, 1, 0], turns[:, 0, 0]))
+        return np.asarray(np.degrees(np.arctan2(turns[:, 1, 0], turns[:, 0, 0])))
     sines = np.linalg.norm(turns - turns.swapaxes(1, 2), axis=(1, 2)) / np.sqrt(2)
-    return np.degrees(np.arctan2(sines, np.trace(turns, axis1=1, axis2=2) - 1))
+    return np.asarray(np.degrees(np.arctan2(sines, np.trace(turns, axis1=1, axis2=2) - 1)))
 
 
 @operation

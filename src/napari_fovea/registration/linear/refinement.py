@@ -34,9 +34,9 @@ LARGEST_GAIN = 4.0
 DAMPING, REGION_DAMPING = 1e-4, 0.05
 # A finer level is given up if it makes the standard error this many times larger.
 WORSE = 1.5
-# A level with more pixels than this is fitted only if the error left is within this range of its
-# pixel size: below, there is nothing to gain, and above, the model cannot use the detail.
-COSTLY_PIXELS, WORTH_REFINING = 1 << 19, (0.03, 0.5)
+# A level with more pixels than this is fitted only if the error left is under this share of its
+# pixel size. Otherwise the model cannot use the detail.
+COSTLY_PIXELS, WORTH_REFINING = 1 << 19, 0.5
 COARSEST_SIDE = 48
 
 
@@ -205,8 +205,7 @@ def coarse_to_fine(
     done, work = 0.0, sum(level.values.size for level in levels)
     for fixed in levels:
         is_costly = fixed.values.size > COSTLY_PIXELS
-        low, high = np.multiply(WORTH_REFINING, fixed.spacing)
-        if fits and is_costly and not low < fits[-1].error < high:
+        if fits and is_costly and fits[-1].error > WORTH_REFINING * fixed.spacing:
             break
         moving = pair.moving.at(fixed.spacing * affine_part(pose).scale)
         may_be_last = fixed is levels[-1] or fixed.values.size * 2**pair.ndim > COSTLY_PIXELS

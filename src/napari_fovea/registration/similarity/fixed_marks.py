@@ -51,7 +51,7 @@ def without_rim(pyramid: Pyramid) -> Pyramid:
 def without_marks(pair: Pair, pose: Affine) -> Pair | None:
     """`pair` less what matches best pixel for pixel, if marks could be what holds it at `pose`.
 
-    They could not if `pose` lies between pixels, or if much of the picture matches, or nearly all
+    They could not if `pose` lies between pixels, or if most of the picture matches, or nearly all
     of its structure.
     """
     if pair.ndim != 2 or (pinned := _pixel_for_pixel(pair, pose)) is None:
@@ -67,7 +67,7 @@ def without_marks(pair: Pair, pose: Affine) -> Pair | None:
     matched = known & (match > MARK_CORRELATION)
     rest = known & ~ndi.binary_dilation(matched, iterations=MARK_MARGIN)
     unmatched = rest & (_has_structure(own * rest) | _has_structure(other * rest))
-    if matched.sum() > MARK_SHARE * known.sum() or matched.sum() >= 2 * unmatched.sum():
+    if 2 * matched.sum() > known.sum() or matched.sum() >= 2 * unmatched.sum():
         return None
     structure = matched | unmatched
     matched |= structure & (match > np.quantile(match[structure], 1 - MARK_SHARE))

@@ -71,7 +71,8 @@ def _as_drawn(found: Transform, fixed: Source, moving: Source) -> Transform:
 
     before, after = _to_viewer(fixed, found.space).inverse(), _to_viewer(moving, found.space)
     mapping = between(after, found.mapping, before)
-    return Transform(mapping, in_viewer(found.fixed, fixed), in_viewer(found.moving, moving))
+    own, other = in_viewer(found.fixed, fixed), in_viewer(found.moving, moving)
+    return replace(found, mapping=mapping, fixed=own, moving=other)
 
 
 class SaveButtons(QWidget):
