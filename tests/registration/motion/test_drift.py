@@ -52,6 +52,15 @@ def test_a_few_dim_spots_are_enough(rng):
     assert errors(stabilize(movie), truths).max() < 0.7
 
 
+def test_three_beads_in_a_wide_noisy_field_are_enough(rng):
+    beads = np.zeros((400, 400))
+    beads[*rng.integers(50, 350, (2, 3))] = 700
+    frames = [np.roll(ndi.gaussian_filter(beads, 1.2), step, (0, 1)) for step in STEPS]
+    result = stabilize(rng.normal(np.add(frames, 100), 10))
+    assert result.lost == ()
+    np.testing.assert_allclose(result.transforms.shifts, STEPS, atol=0.5)
+
+
 def test_a_bad_frame_spoils_only_itself(rng):
     truths = [pose(SHAPE, shift=(time, -0.5 * time)) for time in range(10)]
     movie = filmed(rng, truths, 300).astype(np.float32)

@@ -63,6 +63,11 @@ def test_a_calibrated_volume_bends_in_depth_too(rng):
     assert misses(result, places, np.array([1, 0.5, 0.5])).max() < 0.25
 
 
+def test_a_movie_free_of_noise_stays_as_it_is():
+    movie = np.stack([texture((128, 128), 1)] * 3)
+    np.testing.assert_allclose(stabilize(movie, "deformable").image, movie, atol=1e-3)
+
+
 def test_still_tissue_is_not_bent_by_its_noise(rng):
     result = stabilize(rng.poisson(10 + 5 * np.abs(texture((96, 96))), (12, 96, 96)), "deformable")
     assert result.table["bend"].max() < 0.4

@@ -39,7 +39,7 @@ def sensor_pattern(frames: Float32Array) -> tuple[Float32Array | None, float]:
     frames, half = zero_filled(frames), len(frames) // 2
     early, late = frames[:half].mean(axis=0), frames[half:].mean(axis=0)
     mean = (early + late) / 2
-    offsets = _spikes(mean) + _line_offsets(mean, -1) + _line_offsets(mean, -2)
+    offsets = _spikes(mean, frames) + _line_offsets(mean, -1) + _line_offsets(mean, -2)
     taps = np.array([1, -2, 1]) / np.sqrt(6)
     one, other = (
         correlate(correlate(each - offsets, taps, -1), taps, -2) for each in (early, late)
@@ -54,14 +54,19 @@ def sensor_pattern(frames: Float32Array) -> tuple[Float32Array | None, float]:
     return offsets if offsets.any() else None, float(passed * variance)
 
 
-def _spikes(mean: Float32Array) -> Float32Array:
+def _spikes(mean: Float32Array, frames: Float32Array) -> Float32Array:
     height, width = mean.shape[-2:]
     padded = np.pad(mean, [(0, 0)] * (mean.ndim - 2) + [(1, 1)] * 2, "reflect")
     around = [padded[..., y : y + height, x : x + width] for y, x in np.ndindex(3, 3)]
     del around[4]
     low, high = reduce(np.minimum, around), reduce(np.maximum, around)
     excess = mean - (low + high) / 2
-    return np.asarray(excess * (np.abs(excess) > SPIKE * (high - low)), np.float32)
+    is_spike = np.abs(excess) > SPIKE * (high - low)
+    # A bead that passes makes a spike too, but not in every frame.
+    is_spike[is_spike] = (
+        np.abs(frames[:, is_spike] - mean[is_spike]) < np.abs(excess[is_spike]) / 2
+    ).all(axis=0)
+    return np.asarray(excess * is_spike, np.float32)
 
 
 def _line_offsets(mean: Float32Array, across: int) -> Float32Array | float:

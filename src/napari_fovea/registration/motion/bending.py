@@ -24,12 +24,20 @@ MOST_COSINES = 300
 # The cosines are flat at their ends, so those lie this share of the field beyond it.
 MARGIN = 0.1
 NODES_A_PATCH = 3
-# The first guess of how far tissue bends, as a share of the patch size.
-FIRST_GUESS = 0.06
-LARGEST_CHANGE = 2.0
+# The first guess of how far tissue bends, and the lasting one of how far it shifts, as shares
+# of the patch size.
+FIRST_GUESS, SHIFT_GUESS = 0.06, 0.2
+# A step changes a variance by at most this factor, and a field by at most so many pixels.
+LARGEST_CHANGE, LONGEST_STEP = 2.0, 1.0
 # Levels and neighbouring patches share their noise, so each counts for this much.
 TRUST = 0.5
-FEWEST_IN_TIME, MOST_ALIKE, MOST_PARTIAL, CG_STEPS = 8, 0.95, 0.7, 12
+# In pixels: no patch is placed better than this, even where there is no noise.
+BEST_FIT = 0.01
+# Keeps the equations positive definite in float32.
+DAMPING = 1e-4
+# The correlation in time is learnt from at least this many frames, and has these limits.
+FEWEST_IN_TIME, MOST_ALIKE, MOST_PARTIAL = 8, 0.95, 0.7
+CG_STEPS = 12
 # In patches of the comparison.
 POOLED = 0.7
 
@@ -95,7 +103,7 @@ class FieldFitter:
         self.basis = basis
         spectrum = np.exp(-((3 * basis.roughness) ** 2)) + 1e-3
         spectrum *= 2**basis.level.ndim * (FIRST_GUESS * basis.patch_size) ** 2 / spectrum.sum()
-        spectrum[0] = basis.patch_size**2  # The common shift is all but free.
+        spectrum[0] = (SHIFT_GUESS * basis.patch_size) ** 2
         self.variances = np.tile(spectrum, (basis.level.ndim, 1))
         gaps = np.linalg.norm(basis.orders[:, None] - basis.orders[..., None], axis=0)
         self._kinship, counts = np.exp(-(gaps**2)), np.array(basis.counts)
@@ -126,6 +134,7 @@ class FieldFitter:
         scales = np.outer(deviations, deviations)
         hessians = self._hessians([(own, cosines) for _, own, cosines in parts])
         hessians *= scales
+        np.einsum("fii->fi", hessians)[:] *= 1 + DAMPING
         pulls = sum(_projected(own.swapaxes(0, 1), cosines) for own, _, cosines in parts)
         pulls = np.asarray(pulls)[..., *self.basis.orders].reshape(len(start), -1) * deviations
         wanted = _times(hessians, start.reshape(len(start), -1) / deviations) - pulls
@@ -163,7 +172,12 @@ class FieldFitter:
             )[0]
         else:
             self._learn(found.reshape(start.shape), hessians.mean(axis=0) + unit)
-        return np.asarray(found.reshape(wanted.shape) * deviations, np.float32).reshape(start.shape)
+        steps = (found.reshape(wanted.shape) * deviations).reshape(start.shape) - start
+        # The comparison holds for about a pixel of the finest level in it.
+        coarsest, finest = next(iter(compared)), next(reversed(list(compared)))
+        reaches = np.abs(self.basis.offsets(steps, coarsest)).reshape(len(start), -1).max(axis=1)
+        reaches *= coarsest.spacing / finest.spacing / LONGEST_STEP
+        return np.asarray(start + steps / np.maximum(reaches, 1)[:, None, None], np.float32)
 
     def _learn(self, found: Float32Array, precision: Float32Array) -> None:
         """A cosine's variance is its mean square over the share of it that the data determines."""
@@ -224,12 +238,11 @@ def _calibrated(terms: PatchTerms, level: Level) -> tuple[Float32Array, Float32A
     signal = (measured / (expected + TINY)).clip(0, 1).reshape(level.ndim, 1, -1)
     gradient, curvature = signal * terms.gradient, signal * signal[:, None] * terms.expected
     # Noise is correlated between pixels. The patches' scatter tells by how much.
-    precision = np.trace(curvature).sum(axis=1) / ((gradient**2).sum(axis=(0, 2)) + TINY)
-    precision *= np.float32(TRUST)
+    size = np.trace(curvature)
+    scatter = (gradient**2).sum() + ((BEST_FIT * size) ** 2).sum() + TINY
+    precision = TRUST * size.sum() / scatter
     steps = level.to_world.steps.astype(np.float32)[:, None, None]
-    return gradient * (precision[:, None] / steps), curvature * (
-        precision[:, None] / (steps * steps[:, None])
-    )
+    return gradient * (precision / steps), curvature * (precision / (steps * steps[:, None]))
 
 
 def _projected(values: Float32Array, functions: list[Float32Array]) -> Float32Array:

@@ -19,8 +19,8 @@ STRIPED, MOSTLY_STRIPED = 0.6, 0.35
 MEDIAN_STEPS = 4
 WAVE_NODES = 7
 # In robust deviations of the frame.
-SATURATION = 2.5
-SPREAD_SAMPLE = 256
+SATURATION, NOISE_REACH = 2.5, 3.5
+SPREAD_SAMPLE = 512
 
 
 def band_passed(
@@ -54,8 +54,11 @@ def destripe(detail: Float32Array) -> None:
             over_rows(_subtract_medians, len(chosen), planes[0].size, planes, along_rows, chosen)
 
 
-def levelled(detail: Float32Array) -> Float32Array:
-    """`detail` saturated at a few times its usual size, so that area outvotes brightness."""
+def levelled(detail: Float32Array, is_sparse: bool = False) -> Float32Array:
+    """`detail` saturated at a few times its usual size, so that area outvotes brightness.
+
+    If it `is_sparse`, as a few beads in a wide field are, all that noise could reach becomes zero.
+    """
     flat = detail.reshape(len(detail), -1)
     out = np.empty_like(flat)
     sample = np.abs(flat[:, :: flat.shape[1] // SPREAD_SAMPLE | 1])
@@ -63,8 +66,10 @@ def levelled(detail: Float32Array) -> Float32Array:
     counts, frames = (sample == sample).sum(axis=1), np.arange(len(flat))
     # A frame free of noise may be flat in most places.
     usual = np.fmax(sample[frames, counts // 2] / 0.6745, 0.02 * sample[frames, counts - 1])
-    over_rows(_level_rows, *flat.shape, flat, np.fmax(SATURATION * usual, 1e-5), out)
-    return out.reshape(detail.shape)
+    floor = np.float32(NOISE_REACH / SATURATION * is_sparse)
+    over_rows(_level_rows, *flat.shape, flat, np.fmax(SATURATION * usual, 1e-5), floor, out)
+    # What is left of a bead may be one pixel, which has no gradient to fit.
+    return local_mean(out.reshape(detail.shape), BAND[0] * is_sparse)
 
 
 def zero_filled(detail: Float32Array) -> Float32Array:
@@ -95,18 +100,24 @@ def _tents(length: int) -> Float32Array:
 
 
 def local_mean(values: Float32Array, sigma: float) -> Float32Array:
-    """Within each plane of one frame."""
+    """Within each plane."""
     return gaussian(values, [0] * (values.ndim - 2) + [sigma, sigma])
 
 
 @kernel
 def _level_rows(
-    flat: Float32Array, limits: Float32Array, out: Float32Array, start: int, stop: int
+    flat: Float32Array,
+    limits: Float32Array,
+    floor: np.float32,
+    out: Float32Array,
+    start: int,
+    stop: int,
 ) -> None:
     for frame in range(start, stop):
-        square = limits[frame] * limits[frame]
+        square, least = limits[frame] * limits[frame], floor * limits[frame]
         for place in range(flat.shape[1]):
             value = flat[frame, place]
+            value -= least if value > least else -least if value < -least else value
             out[frame, place] = value / np.sqrt(value * value + square)
 
 

@@ -15,7 +15,7 @@ from napari_fovea.registration.motion.templates import on_canvas
 RigidModel = Literal["translation", "rigid"]
 
 # In pixels of the level.
-LONGEST_STEP, SETTLED = 1.0, 0.15
+LONGEST_STEP, SETTLED, LONE_ERROR = 1.0, 0.15, 0.2
 MOST_STEPS = 8
 # The share of the expected curvature that steps count on, where noise hides the measured one.
 DAMPING = 0.1
@@ -113,7 +113,11 @@ class RigidFitter:
         amounts = -share * steps[..., 0] / np.maximum(lengths / LONGEST_STEP, 1)[:, None]
         # The sandwich estimate: how far the patches disagree, over the measured curvature.
         spreads = (directions / np.maximum(curvatures, 1e-6 * usual)[:, None]) @ along
-        errors = np.sqrt((spreads**2).sum(axis=2) @ self._in_plane) * self.level.spacing
+        errors = np.sqrt((spreads**2).sum(axis=2) @ self._in_plane)
+        # A patch alone has none to disagree with.
+        sizes = np.trace(terms.expected).astype(float)
+        errors += LONE_ERROR * (sizes**2).sum(axis=1) / (sizes.sum(axis=1) ** 2 + 1e-30)
+        errors *= self.level.spacing
         errors[(curvatures[:, 0] <= 0) & (self.level.ndim == 2) | (terms.correlation <= 0)] = np.inf
         moved = start @ self._moves(amounts, canvas.centre)
         return Poses(moved, errors, terms.correlation.astype(float)), lengths

@@ -51,6 +51,10 @@ class Link:
     excess: float
     level: Level
 
+    @property
+    def is_evident(self) -> bool:
+        return self.excess > LEAST_EXCESS
+
 
 class SectionMatcher:
     """Finds the links between the sections of one `series`."""
@@ -65,18 +69,16 @@ class SectionMatcher:
         self._fitter = lru_cache(lambda level: RigidFitter(level, model))
         self.detail = lru_cache((FARTHEST_NEIGHBOUR + 1) * len(series.levels))(self._detail)
 
-    def link(self, earlier: int, later: int, level: Level | None = None) -> Link | None:
-        """Searched on this `level`, or on each until it is clear. None if they do not match."""
+    def link(self, earlier: int, later: int, level: Level | None = None) -> Link:
+        """Searched on this `level`, or on each until it is clear."""
         tried = []
         for each in [level] if level else self._searched:
             tried.append((*self._search(earlier, later, each), each))
             if tried[-1][0] > AMPLE_EXCESS:
                 break
         excess, pose, level = max(tried, key=lambda each: each[0])
-        if excess < LEAST_EXCESS:
-            return None
         levels, best = self.series.levels, Poses(pose[None], np.full(1, level.spacing), np.zeros(1))
-        for each in levels[levels.index(level) :: -1]:
+        for each in levels[levels.index(level) :: -1] if excess > 0 else ():
             own, other = self.detail(later, each), self.detail(earlier, each)
             fit = self._fitter(each).fit(own, other, best.matrices, each)
             if each is level:
@@ -118,6 +120,8 @@ class SectionMatcher:
         )
         shifts, heights, deviations = map(np.concatenate, zip(*found, strict=True))
         best, deviation = int(heights.argmax()), np.median(deviations)
+        if heights[best] <= 0:
+            return 0.0, np.eye(3)
         usual = np.median(heights) if count > 1 else CHANCE * deviation
         if count > 1:
             # A round outline matches at every angle, and widens the deviation of all shifts.
@@ -143,37 +147,38 @@ def align_sections(matcher: SectionMatcher) -> Poses:
     """Each section's pose. One that is torn or matches no neighbour is lost, and passed over."""
     count = matcher.series.count
     poses, is_torn = Poses.unknown(count, np.eye(3)), np.zeros(count, bool)
-    parents: dict[int, tuple[int, Link]] = {}
+    parents: dict[int, int] = {}
 
     def place(section: int, parent: int, link: Link) -> None:
-        pose = link.pose[0]
-        way = pose.matrices if parent < section else np.linalg.inv(pose.matrices)
-        poses[section] = Poses(way @ poses.matrices[parent], pose.errors, pose.scores)
-        if not parents:
-            poses[parent] = Poses(poses.matrices[parent], pose.errors, pose.scores)
-        parents[section] = parent, link
+        poses.matrices[section] = link.pose.matrices[0] @ poses.matrices[parent]
+        if link.is_evident:
+            for one in (section, parent)[: 1 if parents else 2]:
+                poses.errors[one], poses.scores[one] = link.pose.errors[0], link.pose.scores[0]
+            parents[section] = parent
 
     for section in range(1, count):
-        poses.matrices[section] = poses.matrices[section - 1]
         nearest = range(section - 1, max(section - FARTHEST_NEIGHBOUR, 0) - 1, -1)
-        earlier = sorted(nearest, key=lambda one: is_torn[one] or not poses.is_located[one])
         with stage((section - 1) / (count - 1), section / (count - 1)):
-            links = ((one, link) for one in earlier if (link := matcher.link(one, section)))
-            if not (found := next(links, None)):
-                continue
-            parent, link = found
-            place(section, parent, link)
-            if parent not in parents:
+            links = {}
+            for parent in sorted(
+                nearest, key=lambda one: is_torn[one] or not poses.is_located[one]
+            ):
+                links[parent] = matcher.link(parent, section)
+                if links[parent].is_evident:
+                    break
+            else:
+                parent = section - 1  # It is lost, and lies where it fits its neighbour best.
+            place(section, parent, link := links[parent])
+            if not link.is_evident or parent not in parents:
                 continue
             # A torn section may match the one before with one half, and the next with the other.
-            before = parents[parent][0]
-            skip = matcher.link(before, section, link.level) if before < parent else None
-            if skip and skip.excess > AMPLE_EXCESS:
-                gap = skip.pose.matrices[0] @ poses.matrices[before] - poses.matrices[section]
-                misses = np.linalg.norm(Affine(gap).map_points(link.level.corners), axis=1)
-                if misses.mean() > LOOP_TOLERANCE * link.level.side * link.level.spacing:
-                    place(section, before, skip)
-                    is_torn[parent] = True
+            skip = matcher.link(parents[parent], section, link.level)
+            gap = skip.pose.matrices[0] @ poses.matrices[parents[parent]] - poses.matrices[section]
+            miss = np.linalg.norm(Affine(gap).map_points(link.level.corners), axis=1).mean()
+            size = link.level.side * link.level.spacing
+            if skip.excess > AMPLE_EXCESS and miss > LOOP_TOLERANCE * size:
+                place(section, parents[parent], skip)
+                is_torn[parent] = True
     poses.errors[is_torn] = np.inf
     return poses
 
@@ -186,6 +191,8 @@ def bend_sections(
     Bends between neighbours are summed along the stack, and the smooth part of that sum is kept.
     """
     fitter, levels = field_fitter(matcher.series.levels, patch_size, PATCHES_ACROSS)
+    # On coarser levels, holes and stain outweigh the tissue.
+    levels = [level for level in levels if level.side >= SEARCHED_SIDE] or levels[-1:]
     located = np.flatnonzero(poses.is_located)
     maps: list[SpatialMap] = [Affine(pose) for pose in poses.matrices]
     if len(located) < 3:

@@ -29,6 +29,8 @@ KEPT_PIXELS = 1 << 23
 TRACKED_SIDE = 96
 # In deviations of all shifts: neighbours that match this clearly need no other level.
 AMPLE = 9.0
+# Below this prominence frames are taken as sparse, if they then correlate this well.
+FAINT, SPARSE_CORRELATION = 7.0, 0.4
 # A level is passed over if the sensor's pattern makes up more than this of what frames share.
 # Below that, frames are blurred until it is harmless.
 LARGEST_PATTERN, HARMLESS_PATTERN = 0.25, 0.03
@@ -49,6 +51,7 @@ class MovieSurvey:
     wave: Float64Array | None = None
     fixed: Mask | None = None
     blur: float = 1.0
+    is_sparse: bool = False
     _kept: dict[int, Float32Array] = field(default_factory=dict, init=False, repr=False)
 
     def detail(
@@ -71,9 +74,11 @@ class MovieSurvey:
     def levelled(self, frames: range, level: Level) -> Float32Array:
         """The levelled `detail`. That of a short movie is kept for the second pass."""
         if level is not self.level or self.series.count * level.pixels > KEPT_PIXELS:
-            return levelled(self.detail(frames, level))
+            return levelled(self.detail(frames, level), self.is_sparse)
         if fresh := [frame for frame in frames if frame not in self._kept]:
-            self._kept.update(zip(fresh, levelled(self.detail(fresh, level)), strict=True))
+            self._kept.update(
+                zip(fresh, levelled(self.detail(fresh, level), self.is_sparse), strict=True)
+            )
         return np.array([self._kept[frame] for frame in frames])
 
 
@@ -88,6 +93,13 @@ def survey(series: FrameSeries, model: RigidModel) -> MovieSurvey:
     def matches(detail: Float32Array) -> tuple[Float32Array, Float32Array]:
         flat = zero_filled(detail)
         return peaks(correlation_surfaces(flat[earlier + 1], flat[earlier]))[1:]
+
+    def sparse_correlation(detail: Float32Array) -> float:
+        sparse = zero_filled(levelled(detail, is_sparse=True))
+        energies = (sparse**2).reshape(len(sparse), -1).sum(axis=1)
+        return float(
+            np.median(2 * matches(sparse)[0] / (energies[earlier] + energies[earlier + 1] + 0.1))
+        )
 
     while pattern:
         shared = np.median(matches(found.detail(frames, levels[0]))[0]) / levels[0].pixels
@@ -105,11 +117,15 @@ def survey(series: FrameSeries, model: RigidModel) -> MovieSurvey:
         if found.wave is None and (wave := artefacts.stripe_wave(detail)) is not None:
             found = replace(found, wave=wave / level.factors[-2:])
             detail = found.detail(frames, level)
-        heights, deviations = matches(levelled(detail))
-        tried.append((float(np.median(heights / deviations)), level, detail))
+        tried.append((float(np.median(np.divide(*matches(levelled(detail))))), level, detail))
         if tried[-1][0] > AMPLE:
             break
-    _, level, detail = max(tried, key=lambda each: each[0])
-    with stage(1, 1):
+    prominence, level, detail = max(tried, key=lambda each: each[0])
+    found = replace(found, levels=levels)
+    if prominence < FAINT:
+        for _, own, own_detail in sorted(tried, key=lambda each: each[1].spacing):
+            if sparse_correlation(own_detail) > SPARSE_CORRELATION:
+                return replace(found, level=own, is_sparse=True)
+    with stage(0, 0):
         fixed = artefacts.fixed_to_picture(levelled(detail), RigidFitter(level, model))
-    return replace(found, levels=levels, level=level, fixed=fixed)
+    return replace(found, level=level, fixed=fixed)
