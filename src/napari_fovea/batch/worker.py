@@ -170,7 +170,7 @@ def _described(record: Record, result: RecipeResult) -> Record:
     return replace(
         record,
         method=result.method,
-        summary=" ".join(" ".join(at.summary for at in result.findings.values()).split()),
+        summary=result.summary,
         version=this_version(),
         columns=geometry | result.figures,
         guesses=list(map(printable, result.guesses)),

@@ -50,7 +50,14 @@ class RecipeResult:
     @property
     def warnings(self) -> list[str]:
         warnings = (found.warning for found in self.findings.values())
-        return list(dict.fromkeys(filter(None, (*self.cautions, *warnings))))
+        said = list(dict.fromkeys(filter(None, (*self.cautions, *warnings))))
+        # A later step repeats its input's flags, and may add to them.
+        return [one for one in said if not any(at.startswith(one[:-1] + ";") for at in said)]
+
+    @property
+    def summary(self) -> str:
+        lines = (line for found in self.findings.values() for line in found.summary.splitlines())
+        return " ".join(dict.fromkeys(lines))
 
     @property
     def figures(self) -> dict[str, float | str]:
