@@ -17,14 +17,16 @@ import napari_fovea as fovea
 from napari_fovea.core.execution import driver
 from napari_fovea.core.execution.executors import executed_by
 from napari_fovea.denoising import denoise as operation
-from napari_fovea.denoising.neighbours import REACH, Frame, Neighbourhoods, RunningMeans
+from napari_fovea.denoising.neighbours import REACH, Neighbourhoods, RunningMeans, TileFrame
 from napari_fovea.denoising.network import GROUPS
 
 SCENE = data.camera()[96:192, 192:288] / 255
 
 
 def frame_of(values, missing):
-    return Frame(values, values, missing, np.zeros((1, 2, *(-(-n // 2) for n in missing.shape))))
+    return TileFrame(
+        values, values, missing, np.zeros((1, 2, *(-(-n // 2) for n in missing.shape)))
+    )
 
 
 def denoised(movie, axes="TYX", **settings):

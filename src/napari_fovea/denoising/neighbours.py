@@ -28,7 +28,7 @@ MOST_PLACES = 4
 LARGEST_VALUE = 2.0**24
 
 
-class Frame(NamedTuple):
+class TileFrame(NamedTuple):
     """(samples, rows, columns) `values` with their gaps filled, and the same without hot pixels.
 
     `glow` is that of `glow_of`, for each colour plane.
@@ -60,7 +60,7 @@ class RunningMeans:
 
     def __init__(self, length: int) -> None:
         self._length = length
-        self._frames: dict[int, Frame] = {}
+        self._frames: dict[int, TileFrame] = {}
         self._lasting: dict[tuple[int, int], Mask] = {}
         self._members: list[set[int]] = [set() for _ in GROUPS]
         self._sums = np.zeros(0)
@@ -71,7 +71,7 @@ class RunningMeans:
         held = {id(part): part.nbytes for frame in self._frames.values() for part in frame}
         return self._sums.nbytes + sum(held.values())
 
-    def move_to(self, at: int, read: Callable[[int], Frame]) -> tuple[Frame, GroupMeans]:
+    def move_to(self, at: int, read: Callable[[int], TileFrame]) -> tuple[TileFrame, GroupMeans]:
         """Frame `at` and its neighbours. It calls `read` for those that were out of reach."""
         reach = self._between(at - REACH, at + REACH)
         if self._frames.keys().isdisjoint(reach):
@@ -91,7 +91,7 @@ class RunningMeans:
     def _between(self, first: int, last: int) -> range:
         return range(max(first, 0), min(last + 1, self._length))
 
-    def _restart(self, at: int, frame: Frame) -> None:
+    def _restart(self, at: int, frame: TileFrame) -> None:
         self._frames, self._members = {at: frame}, [set() for _ in GROUPS]
         self._sums = np.zeros((len(frame.values), len(GROUPS), *frame.missing.shape))
         self._known = np.zeros(self._sums.shape[1:], np.int8)
@@ -119,7 +119,7 @@ class RunningMeans:
             self._lasting[place, lag] = ~(frame.missing | near)
         return self._lasting[place, lag]
 
-    def _means(self, own: Frame) -> GroupMeans:
+    def _means(self, own: TileFrame) -> GroupMeans:
         """Where a group has no data it repeats the other groups, or else the frame itself."""
         means = self._sums.astype(np.float32)
         means /= np.maximum(self._known, 1)
@@ -145,8 +145,8 @@ class Neighbourhoods:
         return Neighbourhoods, (self.axis, self._length)
 
     def around(
-        self, tile: Hashable, at: int, read: Callable[[int], Frame]
-    ) -> tuple[Frame, GroupMeans]:
+        self, tile: Hashable, at: int, read: Callable[[int], TileFrame]
+    ) -> tuple[TileFrame, GroupMeans]:
         """Frame `at` of `tile`, and its neighbours."""
         with self._lock:
             places = [place for known, place in self._running if known == tile]

@@ -43,9 +43,7 @@ class NoiseModel:
             sign = "+" if self.offset >= 0 else "−"
             text += f", variance {self.gain:.3g} × signal {sign} {abs(self.offset):.3g}"
         if any(self.correlation):
-            text += ", neighbours correlated {:.2f} down and {:.2f} across".format(
-                *self.correlation
-            )
+            text += ", pixels correlated {:.2f} down and {:.2f} across".format(*self.correlation)
         return text + "."
 
     def level(self, plane: Float32Array) -> Float32Array:

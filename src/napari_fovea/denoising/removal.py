@@ -14,7 +14,7 @@ from napari_fovea.core.image.arrays import Float32Array, Mask
 from napari_fovea.core.image.pixels import fill_missing, read
 from napari_fovea.denoising import residual
 from napari_fovea.denoising.channel import ChannelNoise
-from napari_fovea.denoising.neighbours import Frame, GroupMeans, Neighbourhoods, glow_of
+from napari_fovea.denoising.neighbours import GroupMeans, Neighbourhoods, TileFrame, glow_of
 from napari_fovea.denoising.network import predict
 from napari_fovea.denoising.noise import NoiseModel
 
@@ -53,8 +53,8 @@ class Removal:
         clean[:, frame.missing] = edge_maps[0][frame.missing] = np.nan
         return [clean, edge_maps[0]] if self.edges else [clean]
 
-    def _read(self, channel: ChannelNoise, block: Block) -> tuple[Frame, GroupMeans | None]:
-        def frame(**at: int) -> Frame:
+    def _read(self, channel: ChannelNoise, block: Block) -> tuple[TileFrame, GroupMeans | None]:
+        def frame(**at: int) -> TileFrame:
             index = block.index(self.source, block.window) | at
             values, missing = fill_missing(
                 read(self.source, index, "".join(block.window), channel.scale)
@@ -67,7 +67,7 @@ class Removal:
                 if self.neighbourhoods:
                     glows.append(glow_of(plane - hot[-1], level, model))
             cooled = values - channel.join(np.array(hot)) if any(map(np.any, hot)) else values
-            return Frame(values, cooled, missing, np.array(glows))
+            return TileFrame(values, cooled, missing, np.array(glows))
 
         if not self.neighbourhoods:
             return frame(), None

@@ -27,7 +27,7 @@ TINY = 1e-24
 FAINT_BAND = 1.5, 4.0
 WIENER_REACH = 16.0
 # In units of the noise's power in that band. The network takes over between this and twice this.
-STANDS_OUT = 7.0
+STANDS_OUT = 4.5
 # A blurred mask of such places is multiplied by these, to widen it by about 7 and 2 pixels.
 HALO_CLEARANCE, SPOT_SKIRT = 20.0, 3.0
 
@@ -102,7 +102,7 @@ def without_invention(
     band, clean = gaussian(plane, fine) - gaussian(plane, coarse), plane - noise
     power = np.square(band / level) / share
     around = _block_blur(power, WIENER_REACH)
-    linear = gaussian(clean, coarse) + (1 - 1 / np.maximum(around, 1)) * band
+    linear = gaussian(clean, coarse) + (1 - np.maximum(around, 1) ** -2) * band
     stands_out = np.clip(gaussian(power, fine) / STANDS_OUT - 1, 0, 1)
     # The wider blur would draw a halo around a clear spot.
     near = np.clip(HALO_CLEARANCE * gaussian(stands_out, coarse), 0, 1)
