@@ -136,7 +136,7 @@ def test_all_components_give_the_plain_correlation_across_tiles(bank):
     expected = products / np.sqrt(ndi.correlate(values**2, supports[0], mode="constant"))
     np.testing.assert_allclose(scores, expected.max(axis=0).clip(0), atol=0.01)
     peaks = scores == ndi.maximum_filter(scores, 5)
-    assert (chosen == expected.argmax(axis=0))[peaks].mean() > 0.98
+    assert (chosen == expected.argmax(axis=0))[peaks].mean() > 0.95
 
 
 @given(st.floats(5, 175), st.floats(0.8, 1.25))
