@@ -145,7 +145,7 @@ def _isotropy(detail: Float32Array) -> Float32Array:
     """From 0 along an edge to 1 among spots, by the structure tensor."""
     down, across = np.gradient(detail, axis=(-2, -1))
     yy, xx, xy = (
-        local_mean(each, 2 * NEIGHBOURHOOD).astype(float)
+        local_mean(np.asarray(each), 2 * NEIGHBOURHOOD).astype(float)
         for each in (down**2, across**2, down * across)
     )
     return np.asarray(4 * (yy * xx - xy**2) / ((yy + xx) ** 2 + 1e-60), np.float32)

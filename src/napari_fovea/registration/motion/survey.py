@@ -30,7 +30,7 @@ TRACKED_SIDE = 96
 # In deviations of all shifts: neighbours that match this clearly need no other level.
 AMPLE = 9.0
 # Below this prominence frames are taken as sparse, if they then correlate this well.
-FAINT, SPARSE_CORRELATION = 7.0, 0.4
+FAINT, SPARSE_CORRELATION = 5.0, 0.4
 # A level is passed over if the sensor's pattern makes up more than this of what frames share.
 # Below that, frames are blurred until it is harmless.
 LARGEST_PATTERN, HARMLESS_PATTERN = 0.25, 0.03

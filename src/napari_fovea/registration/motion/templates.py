@@ -1,6 +1,9 @@
 """The mean of aligned frames, against which each frame is located."""
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from napari_fovea.core.image.arrays import Float32Array, Mask
 from napari_fovea.core.numerics.interpolation import warp_frames
@@ -50,7 +53,7 @@ class RunningMean:
     ) -> Float32Array:
         return on_canvas(frames, self.level, poses, self.canvas, offsets)
 
-    def add(self, aligned: Float32Array, shares: Float64Array | Mask, kept: float = 1.0) -> None:
+    def add(self, aligned: Float32Array, shares: NDArray[Any], kept: float = 1.0) -> None:
         """Add these `shares` of frames to the share `kept` of what it holds."""
         self._sums *= np.float32(kept)
         add_frames(self._sums[0], self._sums[1], aligned, shares)
