@@ -1,4 +1,4 @@
-"""`python scripts/screenshots.py DIR [NAME...]` takes the manual's screenshots. It needs a display."""
+"""`python scripts/screenshots.py DIR [NAME...]` takes the manual's pictures. It needs a display."""
 
 import sys
 import time

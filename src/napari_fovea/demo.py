@@ -31,7 +31,7 @@ GAP = 40
 
 
 @dataclass(frozen=True)
-class Case:
+class Showcase:
     """One operation's inputs and result, and a picture of the scene before and after it."""
 
     title: str
@@ -59,26 +59,26 @@ def demo(out: Path | None = None) -> None:
     print(paths[-1])
 
 
-def cases() -> Iterator[Case]:
+def cases() -> Iterator[Showcase]:
     """In the order of `RESULTS`."""
     (stack,) = samples.focus_stack()
     fused = fuse(stack).image
-    yield Case("Fuse", [stack], fused, np.asarray(stack.select({"Z": 1})), np.asarray(fused))
+    yield Showcase("Fuse", [stack], fused, np.asarray(stack.select({"Z": 1})), np.asarray(fused))
 
     retina, angiogram = samples.retina_and_angiogram()
     registered = register(retina, angiogram).image
     overlays = (_overlay(retina, image) for image in (resample(angiogram, retina.grid), registered))
-    yield Case("Register", [retina, angiogram], registered, *overlays)
+    yield Showcase("Register", [retina, angiogram], registered, *overlays)
 
     (noisy,) = samples.noisy_confocal()
     denoised = denoise(noisy).image
-    yield Case("Denoise", [noisy], denoised, np.asarray(noisy), np.asarray(denoised))
+    yield Showcase("Denoise", [noisy], denoised, np.asarray(noisy), np.asarray(denoised))
 
     mask = segment_vessels(retina).mask
-    yield Case("Segment Vessels", [retina], mask, np.asarray(retina), np.asarray(mask))
+    yield Showcase("Segment Vessels", [retina], mask, np.asarray(retina), np.asarray(mask))
 
 
-def show(computed: list[Case]) -> None:
+def show(computed: list[Showcase]) -> None:
     """A column for each case, inputs above and the result below, all at one size."""
     import napari
 
@@ -113,7 +113,7 @@ def _overlay(retina: Image, angiogram: Image) -> NDArray[Any]:
     return np.dstack([green, np.maximum(0.5 * green, dye), np.maximum(0.5 * green, dye)]).clip(0, 1)
 
 
-def _before_and_after(computed: list[Case]) -> Figure:
+def _before_and_after(computed: list[Showcase]) -> Figure:
     figure = Figure((13, 6.8), layout="constrained")
     for case, (above, below) in zip(computed, figure.subplots(2, len(computed)).T, strict=True):
         brightest = None if case.after.ndim == 3 else case.after.max()

@@ -116,7 +116,7 @@ def test_a_side_layer_is_passed_on_as_that_part_or_as_an_input(viewer, run, open
     assert operations(recipe_behind(removed)) == ["denoise"]
     twice = run("Denoise", edges, sigma="0.1")[0]
     result = fovea.run_recipe(recipe_behind(twice), raw.data)
-    np.testing.assert_array_equal(result.saved["denoised_2"], twice.data)
+    np.testing.assert_array_equal(result.saved["denoised"], twice.data)
     assert operations(recipe_behind(run("Denoise", removed)[0])) == ["denoise"]
 
 

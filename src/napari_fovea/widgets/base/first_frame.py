@@ -7,7 +7,7 @@ import numpy as np
 from napari_fovea.core.execution.memory import free_memory
 from napari_fovea.core.image import Image
 from napari_fovea.io.scratch import DiskExecutor
-from napari_fovea.widgets.base.view import View
+from napari_fovea.widgets.base.view import Viewport
 from napari_fovea.widgets.layers.new_layer import NewLayer
 from napari_fovea.widgets.layers.results import pixel_layer
 from napari_fovea.widgets.layers.sources import Source
@@ -22,7 +22,7 @@ class FirstFrame:
     The result itself is added only when it is whole, so nobody can save or measure half of it.
     """
 
-    def __init__(self, view: View, on: Source | None) -> None:
+    def __init__(self, view: Viewport, on: Source | None) -> None:
         self._view, self._on = view, on
         self._ready: list[NewLayer] = []
 

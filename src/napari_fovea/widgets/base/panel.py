@@ -23,7 +23,7 @@ from napari_fovea.core.explanation import explain
 from napari_fovea.widgets.base.closing import Closing
 from napari_fovea.widgets.base.first_frame import FirstFrame
 from napari_fovea.widgets.base.job import Job, Work, polling_timer
-from napari_fovea.widgets.base.view import TemporaryLayers, View, is_temporary
+from napari_fovea.widgets.base.view import TemporaryLayers, Viewport, is_temporary
 from napari_fovea.widgets.base.warm_up import WarmUp
 from napari_fovea.widgets.controls.forms import Form
 from napari_fovea.widgets.controls.geometry_table import GeometryTable
@@ -172,7 +172,7 @@ class Panel(QScrollArea):
         self._end_job()
         self.interrupted.emit()
         self._closing.watch_window()  # It may never have been shown.
-        self._early = FirstFrame(View.of(self.viewer), on)
+        self._early = FirstFrame(Viewport.of(self.viewer), on)
         self._job = Job(work, self._early.executor())
         self._show_running(True)
 

@@ -14,7 +14,7 @@ from napari_fovea.core.image import Image
 from napari_fovea.core.image.arrays import with_axes
 from napari_fovea.widgets.base.job import Job, Work, polling_timer
 from napari_fovea.widgets.base.panel import Panel
-from napari_fovea.widgets.base.view import WINDOW_SIDE, TemporaryLayers, View
+from napari_fovea.widgets.base.view import WINDOW_SIDE, TemporaryLayers, Viewport
 from napari_fovea.widgets.layers.new_layer import NewLayer
 from napari_fovea.widgets.layers.results import Outcome
 from napari_fovea.widgets.layers.sources import Source
@@ -120,7 +120,7 @@ class Preview:
     def _follow_view(self) -> None:
         if not self._planned:
             return
-        view = View.of(self._panel.viewer)
+        view = Viewport.of(self._panel.viewer)
         windows = [view.window(plan.grid, part.on, _plane(plan)) for part, plan in self._planned]
         first, its_plan = self._planned[0]
         if not view.faces(first.on, _plane(its_plan)):

@@ -25,7 +25,7 @@ _temporary: WeakSet[Layer] = WeakSet()
 
 
 @dataclass(frozen=True)
-class View:
+class Viewport:
     """The sliders and the middle of the canvas, as a point in the viewer's world.
 
     The `displayed` axes are counted back from the last.
@@ -36,7 +36,7 @@ class View:
     displayed: tuple[int, ...]
 
     @classmethod
-    def of(cls, viewer: napari.Viewer) -> "View":
+    def of(cls, viewer: napari.Viewer) -> "Viewport":
         point, displayed = np.array(viewer.dims.point), list(viewer.dims.displayed)
         point[displayed] = viewer.scene.camera.center[-len(displayed) :]
         units = tuple(map(symbol, viewer.layers.extent.units or ()))
