@@ -101,6 +101,7 @@ def test_a_click_deletes_a_segment_and_undo_puts_it_back(
     panel = open_panel("Measure Vessels", mask)
     press_run(panel)
     viewer.dims.ndisplay = ndisplay
+    panel.deleting.setChecked(True)
 
     def click(*position):
         sight = {2: None, 3: (1, 0, 0)}[ndisplay]
@@ -113,6 +114,7 @@ def test_a_click_deletes_a_segment_and_undo_puts_it_back(
     assert click(depth, 130, 258) == 1
     assert "after deleting 1" in panel.message.text()
     assert len(viewer.layers) == 3
+    assert panel.deleting.isChecked()
     assert np.array_equal(mask.data, volume)
     panel.undo.click()
     qtbot.waitUntil(lambda: not panel.is_running, timeout=60_000)

@@ -25,11 +25,11 @@ def test_every_setting_changes_the_result(viewer, open_panel, press_run):
     changes = {
         "sensitivity": 0.7,
         "vessel_width": "4",
+        "kind": "microscopy",
         "method": "phase",
         "vessels": "bright",
         "literal": True,
         "mask_field": False,
-        "kind": "microscopy",
     }
     assert set(changes) >= set(panel.settings.values())
     (before,) = press_run(panel)

@@ -94,11 +94,11 @@ def _centrelines(paths: list[Path], degree: Counter[int], walls: Walls) -> list[
     # A ray that enters a side branch would run its whole length.
     limits = points.shape[1] * np.concatenate([shape.radii for shape in shapes]) + 1.5
     sections = walls.sections(points, tangents, limits)
-    measured = sections.diameters, sections.is_cut
+    diameters = sections.diameters
     bounds = np.cumsum([0, *(len(shape.radii) for shape in shapes)]).tolist()
     lines = []
     for path, shape, (first, stop) in zip(paths, shapes, pairwise(bounds), strict=True):
-        widths, is_cut = (values[first:stop] for values in measured)
+        widths, is_cut = diameters[first:stop], sections.is_cut[first:stop]
         usable = widths[shape.is_clear_of_ends & ~is_cut]
         diameter = usable.sum() / len(usable) if len(usable) else np.sort(widths)[len(widths) // 4]
         nodes = path.start, path.end

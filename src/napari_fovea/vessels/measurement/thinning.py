@@ -90,9 +90,9 @@ def _in_turns(places: Places, strides: Places) -> Places:
     for group in range(8):
         starts[group + 1] += starts[group]
     ordered = np.empty_like(places)
-    for at, group in enumerate(groups):
-        ordered[starts[group]] = places[at]
-        starts[group] += 1
+    for at, own in enumerate(groups):
+        ordered[starts[own]] = places[at]
+        starts[own] += 1
     return ordered
 
 

@@ -70,7 +70,8 @@ class Walls:
         count, _, axes = headings.shape
         starts, all_limits = np.tile(points, (count, 1)), np.tile(limits, count)
         reach, is_cut = self.distances(starts, headings.reshape(-1, axes), all_limits)
-        return Sections(headings, reach.reshape(count, -1), is_cut.reshape(count, -1).any(axis=0))
+        is_cut = np.asarray(is_cut.reshape(count, -1).any(axis=0))
+        return Sections(headings, reach.reshape(count, -1), is_cut)
 
     def along_vessel(
         self, points: Float64Array, headings: Float64Array, limits: Float64Array

@@ -17,6 +17,8 @@ from napari_fovea.core.image.pixels import Scale, covered_in, load, read
 from napari_fovea.core.numerics.field_of_view import Field, find_aperture, find_field
 
 Window = dict[str, slice]
+# An index along T and one along Z.
+Frame = dict[str, int]
 Rim = Literal["round", "aperture"]
 
 FINDERS = {"round": find_field, "aperture": find_aperture}
@@ -56,7 +58,7 @@ class FieldFinder:
     def __reduce__(self) -> tuple[object, ...]:
         return FieldFinder, (self.channel, self.scale)
 
-    def outline(self, frame: Index, rims: tuple[Rim, ...]) -> Outline:
+    def outline(self, frame: Frame, rims: tuple[Rim, ...]) -> Outline:
         """The first of `rims` that one plane shows, and any blank margin."""
         grid = self.channel.grid
         for rim in rims if max(grid.sizes("YX")) <= LARGEST_PHOTOGRAPH else ():
@@ -69,7 +71,7 @@ class FieldFinder:
         blank = _margin(plane := stored.max(axis=0))
         return Outline(margin=_surround(plane) if blank is None else blank)
 
-    def within(self, outline: Outline, frame: Index, window: Window) -> Mask:
+    def within(self, outline: Outline, frame: Frame, window: Window) -> Mask:
         """The field in a `window` of one `frame`. The window has Y and X, and Z for a volume."""
         channel, space = self.channel, "".join(window)
         places = [np.arange(channel.grid.size(axis))[part] for axis, part in window.items()]
@@ -86,7 +88,7 @@ class FieldFinder:
 
     def _find_rim(self, rim: Rim, time: int, level: int) -> Field | None:
         checkpoint()
-        index = {"T": time, "Z": level, **_thumbnail_window(self.channel.grid)}
+        index: Index = {"T": time, "Z": level, **_thumbnail_window(self.channel.grid)}
         values: Float32Array = read(self.channel, index, scale=self.scale)
         if self.channel.may_have_gaps and (gaps := np.isnan(values)).any():
             values[gaps] = 0
@@ -96,7 +98,7 @@ class FieldFinder:
             return None if is_gaps and rim == "aperture" else field
         return FINDERS[rim](values)
 
-    def _blank(self, margin: float, frame: Index, window: Window) -> Mask:
+    def _blank(self, margin: float, frame: Frame, window: Window) -> Mask:
         """The pixels that lie in a square of 3 x 3 at or below the margin's value."""
         wider, inner = dict(window), []
         for axis in "YX":

@@ -21,7 +21,7 @@ HAZY = "too hazy: the vessels hardly stand out from the tissue"
 BLURRED = "too blurred: the vessels have no sharp walls"
 
 # Wide vessels under a microscope have soft walls even in focus.
-LEAST_SHARPNESS = {"fundus": 1.9, "microscopy": 1.3, "volume": 1.3}
+LEAST_SHARPNESS = {"fundus": 1.6, "microscopy": 1.3, "volume": 1.3}
 LEAST_CONTRAST_TO_NOISE = 2.0
 # A retina's large vessels, seen at half the working size: their contrast over the noise, and that
 # times their contrast. With less, a third or more of the vessels' length goes missing.
@@ -40,7 +40,7 @@ def with_flags(mask: Image, finders: Sequence[FieldFinder], readings: Sequence[R
         reading, scene = readings[channel], readings[channel].scene
         if scene.doubt:
             return scene.doubt
-        if is_in_memory(mask) and not np.any(mask.select({"T": time, "C": channel}).data):
+        if is_in_memory(mask) and not np.asarray(mask.select({"T": time, "C": channel})).any():
             return NOT_VESSELS
         if time != scene.spot.time:
             moved = replace(scene, spot=scene.spot._replace(time=time))

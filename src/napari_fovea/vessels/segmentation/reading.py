@@ -68,7 +68,7 @@ class Reading:
     @cached_property
     def _second_opinion(self) -> Float32Array:
         """The fundus network's, at a size that suits what the microscopy network has found."""
-        radius = np.median(self._skeleton[self._skeleton > 0])
+        radius = float(np.median(self._skeleton[self._skeleton > 0]))
         if radius < WIDEST_RETINAL_RADIUS:
             return self.as_fundus
         values, field = self.patch
@@ -110,4 +110,5 @@ class Reading:
 
 def _clarity(vesselness: Float32Array) -> float:
     """The share of what may be vessel that surely is."""
-    return np.count_nonzero(vesselness > SURE) / max(np.count_nonzero(vesselness > POSSIBLE), 1)
+    sure, possible = (int(np.count_nonzero(vesselness > least)) for least in (SURE, POSSIBLE))
+    return sure / max(possible, 1)

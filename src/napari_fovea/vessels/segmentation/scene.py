@@ -11,7 +11,7 @@ from napari_fovea.core.image.pixels import Scale, fill_missing, read
 from napari_fovea.core.numerics.field_of_view import shrunk
 from napari_fovea.core.numerics.resize import resize
 from napari_fovea.core.numerics.transforms import pixel_to_world
-from napari_fovea.vessels.segmentation.outline import FieldFinder, Outline, Window
+from napari_fovea.vessels.segmentation.outline import FieldFinder, Frame, Outline, Window
 
 Kind = Literal["fundus", "microscopy", "volume"]
 Polarity = Literal["dark", "bright"]
@@ -33,7 +33,7 @@ class Spot(NamedTuple):
     column: int
 
     @property
-    def frame(self) -> Index:
+    def frame(self) -> Frame:
         return {"T": self.time, "Z": self.level}
 
 
@@ -101,7 +101,7 @@ class Scene:
             for axis, middle, zoom in zip("YX", spot[2:], self.zoom[1:], strict=True)
         }
         slab: Window = {"Z": _around(spot.level, slices, grid.size("Z"))}
-        index = {"T": spot.time, **slab, **window}
+        index: Index = {"T": spot.time, **slab, **window}
         stack = read(finder.channel.select({"S": self.sample}), index, "ZYX", self.scale)[0]
         projection = (np.fmax if self.vessels == "bright" else np.fmin).reduce(stack)
         field = finder.within(self.outline, spot.frame, window)

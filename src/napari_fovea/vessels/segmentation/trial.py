@@ -75,7 +75,8 @@ class _Trial:
 
     def as_microscopy(self) -> Reading:
         """The reading with most evidence, or one nearer the image's own size with enough."""
-        readings, tubes = [], []
+        readings: list[Reading] = []
+        tubes: list[Reading] = []
         for pair in self._each_place_and_scale():
             readings += pair
             tubes += filter(_shows_tubes, pair)

@@ -99,8 +99,8 @@ class MeasureVesselsPanel(Panel):
         self._deleted: dict[Layer | None, list[list[float]]] = {}
         self.deleting.toggled.connect(self._take_clicks)
         self.undo.clicked.connect(self._undo)
-        self.vessels.changed.connect(self._editing.hide)
-        self.vessels.changed.connect(self._stop_deleting)
+        self._measured: Layer | None = None
+        self.vessels.changed.connect(self._follow_mask)
         self._closing.closed.connect(self._stop_deleting)
         self.outdated.connect(self._hide_results)
         self.colour_by.activated.connect(self._recolour)
@@ -118,7 +118,7 @@ class MeasureVesselsPanel(Panel):
             # Beside a flat mask, a third axis can only be time.
             self.intensity.guess = Guess("Z" if source.grid.space == "ZYX" else "T")
             beside["intensity"] = self.source(self.intensity)
-        settings = self.settings.values()
+        settings, self._measured = self.settings.values(), self.vessels.layer
         self._deleted = {key: at for key, at in self._deleted.items() if key in self.viewer.layers}
         if deleted := self._deleted.get(self.vessels.layer):
             settings["deleted"] = list(deleted)
@@ -167,6 +167,12 @@ class MeasureVesselsPanel(Panel):
         for code, word in WORDS.items():
             column = column.replace(code, word)
         return column + unit
+
+    def _follow_mask(self) -> None:
+        """The centrelines on show are not those of another mask."""
+        if self.vessels.layer is not self._measured:
+            self._stop_deleting()
+            self._editing.hide()
 
     def _hide_results(self) -> None:
         self._stop_deleting()

@@ -142,8 +142,9 @@ def _segment(sources: list[Source], settings: dict[str, Any], add_vesselness: bo
             part = {**record, "part": "vesselness"}
             maps.append(image_layer(result.vesselness, source, name, part, **look))
         lines += report_lines(source, result.report())
+    is_doubtful = any(result.report().is_doubtful for result in results)
     message = "\n".join(lines[:MOST_LINES_SHOWN] + limits[:1])
-    return Outcome(masks + maps, message, any(result.mask.flags for result in results), kept)
+    return Outcome(masks + maps, message, is_doubtful, kept)
 
 
 def _masks_at(kept: dict[Layer, _Kept], sensitivity: float, verdict: Outcome) -> Outcome:
