@@ -90,10 +90,13 @@ def _warp_rows(
     depth, height, length = sides
     target, unmoved = out.reshape(-1), 3 - moves.shape[1]
     # A place is its row's origin, plus a whole number and a part of a pixel, plus the column in X.
-    origin, wholes = np.zeros(3, np.int64), np.zeros((3, width), np.int32)
-    parts, ends = np.zeros((3, width), np.float32), np.empty(width + 1, np.int64)
-    changes, around = np.zeros(width, np.int32), np.empty(4 * width, np.float32)
-    layers, columns = around.reshape(4, width), np.arange(width).astype(np.float32)
+    # Each other way of making an array would be compiled too, as would a constant for `done`.
+    origin, wholes = np.empty(3, np.int64), np.empty((3, width), np.int32)
+    parts, ends = np.empty((3, width), np.float32), np.empty(width + 1, np.int64)
+    changes, around = np.empty(width, np.int32), np.empty(4 * width, np.float32)
+    columns, origin[0] = np.empty(width, np.float32), 0
+    for column in range(width):
+        columns[column], wholes[0, column], parts[0, column], changes[column] = column, 0, 0, 0
     for line in range(start, stop):
         frame, row = divmod(line, planes * rows)
         base, slips = frame * depth * height * length % len(source), 0.0
@@ -114,7 +117,7 @@ def _warp_rows(
                     moved = moved if abs(moved) < FARTHEST else FARTHEST
                     wholes[axis, column] += np.int32(np.floor(moved))
                     parts[axis, column] = moved - np.floor(moved)
-        done, at = 0, line * width
+        done, at = np.int64(0), line * width
         has_runs = order > 0 and slips < LARGEST_SLIP * order
         for run in range(_run_ends(wholes, changes, ends) if has_runs else 0):
             begin, end = ends[run], ends[run + 1]
@@ -140,10 +143,10 @@ def _warp_rows(
                 for column in range(np.uintp(begin), np.uintp(end)):
                     target[np.uintp(at) + column] = _between_planes(
                         (
-                            layers[0, column],
-                            layers[1, column],
-                            layers[2, column],
-                            layers[3, column],
+                            around[column],
+                            around[np.uintp(1 * width) + column],
+                            around[np.uintp(2 * width) + column],
+                            around[np.uintp(3 * width) + column],
                         ),
                         parts[0, column],
                     )
