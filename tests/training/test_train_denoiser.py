@@ -64,7 +64,7 @@ def test_a_movie_that_moves_is_not_learnt_from_itself(rng):
         fovea.train_denoiser(movie + rng.normal(0, 10, movie.shape))
 
 
-def test_it_stops_by_itself_when_the_gain_does_not_grow(rng, monkeypatch):
+def test_with_nothing_learnt_it_stops_by_itself_and_equals_the_shipped(rng, monkeypatch, tmp_path):
     monkeypatch.setattr(operation, "STEPS_A_CHECK", 2)
     monkeypatch.setattr(operation, "PATIENCE", 3)
     monkeypatch.setattr(fine_tuning, "SCHEDULE", Schedule(0, 0, 0, frozen_norm_share=1))
@@ -72,6 +72,9 @@ def test_it_stops_by_itself_when_the_gain_does_not_grow(rng, monkeypatch):
     trained = fovea.train_denoiser(noisy, SCENE[:128, :128], target_is="clean")
     assert trained.history[-1].step == 6
     assert "No gain" in trained.report().warning
+    trained.save(tmp_path / "mine.onnx")
+    mine, shipped = (fovea.denoise(noisy, model=path) for path in (tmp_path / "mine.onnx", None))
+    np.testing.assert_allclose(mine.image, shipped.image, atol=0.2)
 
 
 def test_stopping_keeps_the_best_so_far(rng, monkeypatch):

@@ -1,10 +1,9 @@
-"""Training on from a model file, on the user's pairs, keeping the best network."""
+"""Training on from the shipped denoiser, on the user's pairs, keeping the best network."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from copy import deepcopy
 from math import ceil
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -13,8 +12,9 @@ from torch import Tensor, nn
 from napari_fovea.core.execution.parallel import thread_count
 from napari_fovea.core.execution.progress import checkpoint
 from napari_fovea.core.image.arrays import Float32Array
-from napari_fovea.denoising.network import GROUPS
+from napari_fovea.denoising.network import GROUPS, SHIPPED_MODEL, SHIPPED_STACK_MODEL
 from napari_fovea.training import onnx_files
+from napari_fovea.training.denoiser.export import load_weights
 from napari_fovea.training.denoiser.losses import denoiser_losses
 from napari_fovea.training.denoiser.noise import DenoiserBatch
 from napari_fovea.training.denoiser.stack_network import StackDenoiser
@@ -102,11 +102,13 @@ def _working_device(network: nn.Module, pairs: Pairs) -> torch.device:
 
 
 class FineTuning:
-    """One run, from the model file `start`."""
+    """One run, from the shipped network that Denoise would use on these images."""
 
-    def __init__(self, start: Path, pairs: Pairs, is_clean: bool, seed: int) -> None:
+    def __init__(self, pairs: Pairs, is_clean: bool, seed: int) -> None:
         network = StackDenoiser()
-        onnx_files.load_weights(network, start)
+        load_weights(network, SHIPPED_STACK_MODEL)
+        if not pairs.counts.any():
+            load_weights(network, SHIPPED_MODEL)
         self._device = _working_device(network, pairs)
         held = pairs.subset(pairs.held_aside)
         self._held = _batch(
@@ -116,7 +118,8 @@ class FineTuning:
         self._trainer = Trainer(network.to(self._device), lessons, SCHEDULE)
         self._target_noise = 0.0 if is_clean else None
         self._start_error = self._held_error()
-        self.best_gain, self.best_file = 0.0, start.read_bytes()
+        self.best_gain = 0.0
+        self.best_file = onnx_files.with_weights(SHIPPED_STACK_MODEL.read_bytes(), network)
 
     @property
     def device_name(self) -> str:

@@ -14,7 +14,6 @@ from napari_fovea.core.execution.progress import stage
 from napari_fovea.core.image import ImageLike, as_image
 from napari_fovea.core.parameters import Display, operation
 from napari_fovea.core.report import Report
-from napari_fovea.denoising.network import SHIPPED_STACK_MODEL
 from napari_fovea.denoising.slices import as_slices
 from napari_fovea.training.tuning.pairs import TILE_SIDE, cut_pairs
 
@@ -117,7 +116,7 @@ def train_denoiser(
     from napari_fovea.training.tuning.fine_tuning import FineTuning, leaving_a_core
 
     with leaving_a_core():
-        tuning = FineTuning(SHIPPED_STACK_MODEL, pairs, target_is == "clean", seed)
+        tuning = FineTuning(pairs, target_is == "clean", seed)
         history = []
         for start in range(0, steps, STEPS_A_CHECK):
             stop = min(start + STEPS_A_CHECK, steps)
