@@ -26,6 +26,8 @@ TINY = 1e-24
 # The blurs between which a faint scene has its detail, and how far that detail's power is averaged.
 FAINT_BAND = 1.5, 4.0
 WIENER_REACH = 16.0
+# A mix of the network and the filter is nearer the truth than the filter alone.
+LINEAR_SHARE = 0.6
 # In units of the noise's power in that band. The network takes over between this and twice this.
 STANDS_OUT = 4.5
 # A blurred mask of such places is multiplied by these, to widen it by about 7 and 2 pixels.
@@ -92,24 +94,24 @@ def without_pattern(
 def without_invention(
     noise: Float32Array, plane: Float32Array, level: Float32Array, model: NoiseModel, doubt: float
 ) -> Float32Array:
-    """`noise` as Wiener's filter has it, by the share `doubt`, except at what stands out clearly.
+    """`noise` moved by `doubt` towards what Wiener's filter takes, except at what stands out.
 
     A network joins what little it sees of a faint scene into fibres. A linear filter joins nothing.
     """
     fine, coarse = FAINT_BAND
     blurs = fine, coarse, ((fine**2 + coarse**2) / 2) ** 0.5
-    share = float(np.dot((1, 1, -2), [model.share_after_blur(blur) for blur in blurs]))
+    passed = float(np.dot((1, 1, -2), [model.share_after_blur(blur) for blur in blurs]))
     band, clean = gaussian(plane, fine) - gaussian(plane, coarse), plane - noise
-    power = np.square(band / level) / share
+    power = np.square(band / level) / passed
     around = _block_blur(power, WIENER_REACH)
     linear = gaussian(clean, coarse) + (1 - np.maximum(around, 1) ** -2) * band
     stands_out = np.clip(gaussian(power, fine) / STANDS_OUT - 1, 0, 1)
     # The wider blur would draw a halo around a clear spot.
     near = np.clip(HALO_CLEARANCE * gaussian(stands_out, coarse), 0, 1)
-    is_faint = np.clip(2 - 2 * around / STANDS_OUT, 0, 1) * (1 - near)
+    share = LINEAR_SHARE * np.clip(2 - 2 * around / STANDS_OUT, 0, 1) * (1 - near)
     # A network dims a spot that barely stands out, and a blur of what it took gives that back.
     dimmed = np.clip(SPOT_SKIRT * gaussian(stands_out, fine), 0, 1) * gaussian(noise, fine)
-    return np.asarray(noise + doubt * (is_faint * (clean - linear) - dimmed), np.float32)
+    return np.asarray(noise + doubt * (share * (clean - linear) - dimmed), np.float32)
 
 
 @kernel
