@@ -137,7 +137,7 @@ def _with_neighbours(patches: Float32Array, frames: _Patches, alone: _Found) -> 
     if usable.sum() < max(FEWEST_PATCHES, len(usable) / 4):
         return alone
     own, *others = patches[:, usable]
-    means = np.mean([own, others[0]], (0, 2, 3), dtype=np.float64)
+    means = np.asarray(np.mean([own, others[0]], (0, 2, 3), dtype=np.float64))
     near, *far = (_Patches(means, spectrum.patch_power(own - other) / 2) for other in others)
     model, kind = found = _within(near, spectrum.FAINTEST_BETWEEN_FRAMES)
     if not kind or not model.sigma or len(relative := frames.relative_to(model)) < FEWEST_PATCHES:

@@ -39,7 +39,7 @@ def sample_patches(image: Image, scale: Scale, along: str = "") -> Float32Array:
         views = sliding_window_view(values, (PATCH_SIDE, PATCH_SIDE), axis=(2, 3))
         found.append(views[:, :, ::step, ::step].reshape(*values.shape[:2], -1, *views.shape[-2:]))
     patches = np.concatenate(found, axis=2)
-    is_whole = np.isfinite(patches).all((0, 3, 4))
+    is_whole = np.asarray(np.isfinite(patches).all((0, 3, 4)))
     if is_whole.all(0).sum() < is_whole[0].sum() / 4:  # The neighbours hold too little data.
         patches, is_whole = patches[:, :1], is_whole[:1]
     return patches[:, :, is_whole.all(0)]

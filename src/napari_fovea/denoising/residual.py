@@ -88,7 +88,7 @@ def without_pattern(
     clear = np.maximum(1 - PATTERN_CLEARANCE * variance / power, 0)
     shared = np.maximum(local(pattern * own), 0)
     alike = (shared / power) * (shared / (local(own * own) + TINY))
-    return noise - clear * alike * (local(noise * pattern) / power) * pattern
+    return np.asarray(noise - clear * alike * (local(noise * pattern) / power) * pattern)
 
 
 def without_invention(
@@ -102,7 +102,7 @@ def without_invention(
     blurs = fine, coarse, ((fine**2 + coarse**2) / 2) ** 0.5
     passed = float(np.dot((1, 1, -2), [model.share_after_blur(blur) for blur in blurs]))
     band, clean = gaussian(plane, fine) - gaussian(plane, coarse), plane - noise
-    power = np.square(band / level) / passed
+    power = np.asarray(np.square(band / level) / passed, np.float32)
     around = _block_blur(power, WIENER_REACH)
     linear = gaussian(clean, coarse) + (1 - np.maximum(around, 1) ** -2) * band
     stands_out = np.clip(gaussian(power, fine) / STANDS_OUT - 1, 0, 1)

@@ -121,7 +121,7 @@ def flat_power(power: Float64Array) -> Float64Array:
     result = np.empty(power.shape[1])
     for measured in (HALF, ~HALF):
         result[measured] = _flattest(power, COARSE & ~measured, FLAT_SHARE)[:, measured].mean(0)
-    return result + 1e-9 * result.mean() + 1e-300
+    return result + (1e-9 * float(result.mean()) + 1e-300)
 
 
 def _flattest(power: Float64Array, judged_by: NDArray[np.bool_], share: float) -> Float64Array:
