@@ -41,7 +41,7 @@ def test_the_sample_has_arteries_veins_a_disc_and_a_fovea(found):
     assert centre(found.disc) == pytest.approx(DISC, abs=15)
     assert found.fovea == pytest.approx(FOVEA, abs=15)
     assert centre(found.fovea_mask) == pytest.approx(found.fovea, abs=0.3)
-    assert found.grade == "good"
+    assert found.clarity.faults == []
 
 
 def test_a_mirrored_16_bit_copy_in_channels_is_the_other_eye_in_world_units(photograph, found):
@@ -92,7 +92,7 @@ def test_a_poor_photograph_is_flagged_and_not_measured(photograph, fault, rng):
     inside = photograph.max(axis=-1, keepdims=True) > 20
     spoilt = {
         grades.HAZY: lambda: (0.12 * photograph + (190, 130, 90)) * inside,
-        grades.DARK: lambda: 0.04 * photograph + rng.normal(0, 1.5, photograph.shape),
+        grades.DARK: lambda: 0.04 * photograph + rng.normal(0, 2, photograph.shape),
         grades.BLURRED: lambda: ndi.gaussian_filter(photograph, (5, 5, 0)),
     }[fault]()
     found = segment_retina(np.clip(spoilt, 0, 255).round().astype(np.uint8))

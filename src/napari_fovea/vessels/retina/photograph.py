@@ -38,7 +38,7 @@ def samples_of(photograph: Image) -> Float32Array:
     some = np.nan_to_num(samples[:, ::4, ::4])
     spans = np.ptp(some, axis=(1, 2))
     if np.count_nonzero(spans > EMPTY_COLOUR * spans.max()) == 1 or (some == some[0]).all():
-        return samples[spans.argmax()][None]
+        return np.asarray(samples[spans.argmax()][None])
     return samples
 
 

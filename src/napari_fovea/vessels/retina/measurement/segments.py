@@ -10,7 +10,7 @@ from napari_fovea.core.numerics.transforms import Affine, Float64Array
 from napari_fovea.vessels.measurement.centrelines import Centreline
 from napari_fovea.vessels.measurement.graph import polyline_length
 from napari_fovea.vessels.retina.labels import CROSSING, RetinaLabels
-from napari_fovea.vessels.retina.measurement.widths import Sections, typical_width
+from napari_fovea.vessels.retina.measurement.widths import CrossSections, typical_width
 from napari_fovea.vessels.retina.measurement.zones import values_at
 from napari_fovea.vessels.retina.trees import Arm, Tracing, arms_by_node
 
@@ -124,7 +124,7 @@ def trace_tree(eye: Eye, kind: int, tracing: Tracing) -> Tree:
 
     def measured(line: Centreline) -> RetinalSegment:
         points = to_world.map_points(line.points)
-        sections = Sections.across(points, line.diameter * to_world.scale, eye.to_world)
+        sections = CrossSections.across(points, line.diameter * to_world.scale, eye.to_world)
         walls = sections.places[:, :, sections.offsets < sections.radius + sections.pixel]
         is_clear = _clear_of_ends(line) & ~values_at(crossing, walls).any(axis=(1, 2))
         in_mask = np.where(is_clear, sections.in_mask(vessel, eye.field), np.nan)

@@ -25,7 +25,7 @@ GAP = 1.2
 
 
 @dataclass(frozen=True)
-class Sections:
+class CrossSections:
     """Cross-sections at each point of a centreline, as (points, 2 sides, SAMPLES, 2) pixel indices.
 
     `offsets` are the samples' distances from the centreline, and `pixel` is a pixel's side, both
@@ -38,7 +38,7 @@ class Sections:
     pixel: float
 
     @classmethod
-    def across(cls, points: Float64Array, diameter: float, to_world: Affine) -> "Sections":
+    def across(cls, points: Float64Array, diameter: float, to_world: Affine) -> "CrossSections":
         """For a line of world `points`, along a vessel of about this `diameter`."""
         radius, pixel = diameter / 2, float(to_world.steps.max())
         normals = unit_vectors(np.gradient(points, axis=0))[:, ::-1] * (1, -1)

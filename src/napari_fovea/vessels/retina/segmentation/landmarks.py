@@ -21,7 +21,7 @@ LEAST_VESSEL_COVER = 0.04
 FOVEA_DISTANCE, FOVEA_DEGREES = (2.7, 0.6), (0, 25)
 # The peak that a fovea needs at that place, and anywhere else.
 LEAST_USUAL_PEAK, LEAST_PEAK = 0.07, 0.3
-NEAREST_FOVEA = 1.4
+NEAREST_FOVEA, FARTHEST_FOVEA = 1.4, 4.8
 
 
 def find_disc(view: View) -> Float32Array | None:
@@ -48,16 +48,15 @@ def find_disc(view: View) -> Float32Array | None:
 def find_fovea(view: View, disc: Mask | None) -> Float64Array | None:
     """The (y, x) of the fovea's centre, unless it is not seen or lies beyond the field."""
     chance = gaussian(expit(view.logits.fovea) * view.field, SMOOTHING)
-    y, x = np.indices(chance.shape, np.float32, sparse=True)
+    y, x = np.indices(chance.shape, np.float32)
     weighed = chance / LEAST_PEAK
     if disc is not None:
         row, column = np.argwhere(disc).mean(axis=0).tolist()
         distance = np.hypot(y - row, x - column) / diameter_of(disc)
         degrees = np.degrees(np.arctan2(y - row, np.abs(x - column)))
         usual = _bell(distance, *FOVEA_DISTANCE) * _bell(degrees, *FOVEA_DEGREES)
-        weighed = np.maximum(weighed, chance * usual / LEAST_USUAL_PEAK) * (
-            distance > NEAREST_FOVEA
-        )
+        weighed = np.maximum(weighed, chance * usual / LEAST_USUAL_PEAK)
+        weighed *= (distance > NEAREST_FOVEA) & (distance < FARTHEST_FOVEA)
     peak = np.unravel_index(weighed.argmax(), chance.shape)
     if weighed[peak] < 1:
         return None

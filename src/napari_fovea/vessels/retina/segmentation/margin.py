@@ -17,9 +17,9 @@ HARMONICS = np.array([ANGLES * 0 + 1, *(f(n * ANGLES) for n in (1, 2) for f in (
 SIZES, SHIFTS, REACH = np.linspace(0.65, 1.35, 19), np.linspace(-0.25, 0.25, 11), (0.4, 1.6)
 # Then each term is moved by these steps, in pixels.
 STEPS = 2, 1, 1, 0.5
-# Against the edges: the weight of the network's logits within the oval, and of its roundness.
-NETWORK_WEIGHT, ROUNDNESS_WEIGHT, SUREST_LOGIT = 0.4, 3.0, 4.0
-# In the pixels of a view. Of a smaller disc, the network has seen only a part.
+# Against the edges: the weight of the network's logits within the oval, and of its shape.
+NETWORK_WEIGHT, SHAPE_WEIGHT, SUREST_LOGIT = 0.4, 3.0, 4.0
+# In the pixels of a view. A smaller oval is more often the disc's pale cup than the disc.
 EDGE_SIGMA, SMALL_RADIUS = 2.0, 52
 
 
@@ -43,7 +43,8 @@ def fit_margin(view: View, logits: Float32Array, rough: Mask) -> Float32Array:
     def best_of(ovals: Float64Array) -> Float64Array:
         places = np.broadcast_arrays(np.arange(len(ANGLES)), ovals @ HARMONICS - distances[0])
         scores = ndi.map_coordinates(gains, places, order=1, mode="nearest").mean(axis=1)
-        scores -= ROUNDNESS_WEIGHT * ((ovals[:, 3:] / ovals[:, :1]) ** 2).sum(axis=1)
+        scores -= SHAPE_WEIGHT * ((ovals[:, 3:] / ovals[:, :1]) ** 2).sum(axis=1)
+        scores -= SHAPE_WEIGHT * np.maximum(1 - ovals[:, 0] / SMALL_RADIUS, 0) ** 2
         return np.asarray(ovals[scores.argmax()])
 
     oval = best_of(radius * np.array(list(product(SIZES, SHIFTS, SHIFTS, [0], [0]))))

@@ -8,7 +8,7 @@ from scipy.special import expit
 
 from napari_fovea.core.execution.progress import stage
 from napari_fovea.core.image.arrays import Float32Array, Mask
-from napari_fovea.core.numerics.field_of_view import find_field, shrunk, unpadded
+from napari_fovea.core.numerics.field_of_view import find_aperture, find_field, shrunk, unpadded
 from napari_fovea.core.numerics.filters import gaussian
 from napari_fovea.core.numerics.resize import resize, zoomed
 from napari_fovea.vessels.measurement.thinning import thin
@@ -27,6 +27,8 @@ SECOND_VIEW_ZOOM = 0.8
 # Chances of 0.9 and of 0.2.
 SURE_LOGIT, POSSIBLE_LOGIT = 2.2, -1.4
 LEAST_EVIDENCE = 0.17
+# With neither colour nor a round field, the evidence counts less: it may be an X-ray angiogram.
+PLAIN_PRIOR = 0.65
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class Fundus:
     diameter: float
     aspect: tuple[float, float]
     """The sides of a pixel over the shorter one."""
+    is_round: bool
 
     def shape_at(self, zoom: float) -> tuple[int, ...]:
         """With square pixels, `zoom` times as many a side, within what is worth computing."""
@@ -55,6 +58,7 @@ class View:
     field: Mask
     logits: RetinaLogits
     is_inverted: bool
+    prior: float
 
     @cached_property
     def vessels(self) -> Mask:
@@ -72,7 +76,7 @@ class View:
             return 0.0
         vessel = self.logits.vessel[self.field]
         sure = np.count_nonzero(vessel > SURE_LOGIT) / np.count_nonzero(vessel > POSSIBLE_LOGIT)
-        return float(sure * expit(self.logits.fundus[self.field]).mean())
+        return float(self.prior * sure * expit(self.logits.fundus[self.field]).mean())
 
     @property
     def is_retina(self) -> bool:
@@ -90,7 +94,8 @@ def find_fundus(samples: Float32Array, spacing: tuple[float, ...]) -> Fundus | N
     extent = np.multiply(known.shape, aspect)
     zoom = min(1.0, FIELD_DIAMETER / extent.max())
     small = resize(samples, (len(samples), *zoomed(extent.tolist(), zoom)))
-    found = find_field(small)
+    circle = find_field(small)
+    found = circle or find_aperture(small)
     # Without a dark surround, the darkest pixel is no measure of black.
     if found or darkest < 0:
         samples -= darkest
@@ -103,7 +108,9 @@ def find_fundus(samples: Float32Array, spacing: tuple[float, ...]) -> Fundus | N
     rows, columns = (np.flatnonzero(field.any(axis)) for axis in (1, 0))
     window = slice(rows[0], rows[-1] + 1), slice(columns[0], columns[-1] + 1)
     cropped = np.ascontiguousarray(samples[:, *window])
-    return Fundus(cropped, field[window], window, diameter / zoom, (aspect[0], aspect[1]))
+    return Fundus(
+        cropped, field[window], window, diameter / zoom, (aspect[0], aspect[1]), bool(circle)
+    )
 
 
 def best_view(fundus: Fundus) -> View:
@@ -120,7 +127,7 @@ def best_view(fundus: Fundus) -> View:
         if not view.is_retina:
             break
         skeleton = thin(view.vessels)
-        factor = USUAL_RADIUS / np.percentile(skeleton[skeleton > 0], WIDEST_PERCENTILE)
+        factor = USUAL_RADIUS / float(np.percentile(skeleton[skeleton > 0], WIDEST_PERCENTILE))
         rows = len(view.field)
         shape = fundus.shape_at(factor * rows / len(fundus.field) / fundus.aspect[0])
         if 1 / SCALE_TOLERANCE < shape[0] / rows < SCALE_TOLERANCE:
@@ -152,7 +159,8 @@ def _view(fundus: Fundus, shape: tuple[int, ...], is_inverted: bool) -> View:
     if is_inverted and field.any():
         grey = samples.mean(axis=0, keepdims=True)
         samples = 1.1 * grey[0][field].max() - grey
-    return View(samples, field, retina_logits(samples, field), is_inverted)
+    prior = 1.0 if fundus.is_round or len(samples) > 1 else PLAIN_PRIOR
+    return View(samples, field, retina_logits(samples, field), is_inverted, prior)
 
 
 def _resized(
