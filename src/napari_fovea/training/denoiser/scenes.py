@@ -106,9 +106,9 @@ def volume() -> Tensor:
     across = torch.fft.fftfreq(VOLUME[1])[:, None] ** 2 + torch.fft.rfftfreq(VOLUME[2]) ** 2
 
     def filtered(values: Tensor, response: Tensor) -> Tensor:
-        scaled: Tensor = torch.fft.irfftn(torch.fft.rfftn(values) * response, VOLUME)
+        seen: Tensor = torch.fft.irfftn(torch.fft.rfftn(values) * response, VOLUME)
 
-    return scaled
+        return seen
 
     def optics(sigma: Tensor, axial: Tensor) -> Tensor:
         return torch.exp(-2 * math.pi**2 * (axial**2 * along + sigma**2 * across))
