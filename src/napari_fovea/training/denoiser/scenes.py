@@ -107,7 +107,6 @@ def volume() -> Tensor:
 
     def filtered(values: Tensor, response: Tensor) -> Tensor:
         seen: Tensor = torch.fft.irfftn(torch.fft.rfftn(values) * response, VOLUME)
-
         return seen
 
     def optics(sigma: Tensor, axial: Tensor) -> Tensor:
