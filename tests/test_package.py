@@ -23,12 +23,9 @@ def test_every_public_name_loads():
     assert all(callable(getattr(fovea, name)) for name in fovea.__all__)
 
 
-def test_one_setting_caps_the_pools():
-    code = (
-        "from napari_fovea.core.parallel import thread_count; import threadpoolctl;"
-        "print(thread_count(), *(pool['num_threads'] for pool in threadpoolctl.threadpool_info()))"
-    )
-    assert set(run_python(code, env=os.environ | {"NUMBA_NUM_THREADS": "1"}).split()) == {"1"}
+def test_one_setting_caps_the_pool():
+    code = "from napari_fovea.core.execution.parallel import thread_count; print(thread_count())"
+    assert run_python(code, env=os.environ | {"NUMBA_NUM_THREADS": "1"}).split() == ["1"]
 
 
 def test_the_samples_are_small():

@@ -344,3 +344,21 @@ def test_a_full_disk_and_an_open_table_get_plain_words(number, words):
     message = explain(OSError(number, os.strerror(number), "/Surname/images.csv"))
     assert re.search(words, message)
     assert "Surname" not in message
+
+
+def test_another_image_under_an_old_name_or_another_series_replaces_nothing(run, inputs, out):
+    keep = recipe_of("calibrate")
+    run(keep)
+    fovea.write(noisy(7), inputs / "a.png", overwrite=True)
+    run(keep)
+    np.testing.assert_array_equal(pixels(out / "a_calibrated_earlier_1.ome.tif"), noisy(0))
+    with tifffile.TiffWriter(inputs / "plate.ome.tif") as file:
+        for seed in range(2):
+            file.write(noisy(seed))
+    names = [run(keep.with_geometry(series=at), inputs / "plate.ome.tif") for at in (1, 2)]
+    assert names == [{"plate": "done"}, {"plate_2": "done"}]
+
+
+def test_files_of_one_name_are_not_called_after_the_folders_above_them(run, tmp_path):
+    files = [fovea.write(noisy(), tmp_path / name / "scan.png") for name in ("Smith", "Jones")]
+    assert list(run(inputs=files)) == ["scan", "scan_2"]

@@ -132,7 +132,7 @@ def test_a_scheduler_with_no_worker_is_named(monkeypatch, tmp_path):
     monkeypatch.setattr(cluster_module, "WORKER_SECONDS", 0.3)
     recipe = recipe_of("denoise")
     cases = fovea.find_cases(recipe, folder_of(tmp_path, ["a.png"]))
-    with distributed.LocalCluster(0, host="127.0.0.1", dashboard_address=None) as idle:
+    with distributed.LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address=None) as idle:
         monkeypatch.setattr(distributed.Scheduler, "_instances", ())  # As in another process.
         with pytest.raises(fovea.InputError, match="no worker"):
             fovea.run_batch(recipe, cases, tmp_path / "out", scheduler=idle.scheduler_address)

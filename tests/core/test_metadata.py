@@ -44,5 +44,6 @@ def test_facts_pass_through_json_and_another_programs_keys_are_left():
 
 def test_a_channel_is_found_by_name_or_index():
     assert [MOVIE.channel_index(channel) for channel in (" gfp", 0)] == [1, 0]
+    assert MOVIE.changed(details=Metadata(("405", "488"))).channel_index(488) == 1
     with pytest.raises(InputError, match="DAPI, GFP"):
         MOVIE.channel_index("RFP")

@@ -126,3 +126,11 @@ def test_files_keep_it(tmp_path, suffix):
 @pytest.mark.parametrize("other", [None, 4, "same", [1, 2], {"fill": 0, "faces": [1]}])
 def test_another_programs_metadata_is_not_taken_for_it(other):
     assert Padding.from_plain(other, PLANE.grid) is None
+
+
+@pytest.mark.parametrize("suffix", [".png", ".ome.tif"])
+def test_a_mask_keeps_its_field_of_view_even_as_a_picture(tmp_path, suffix):
+    mask = turned(20, 0).apply(PLANE.data > 99)
+    np.testing.assert_array_equal(
+        gaps(fovea.read(fovea.write(mask, tmp_path / f"a{suffix}"))), gaps(mask)
+    )

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import tifffile
 from study import table
 
 import napari_fovea as fovea
@@ -111,3 +112,24 @@ def test_saving_says_that_brush_strokes_are_left_out(opened, run):
     assert recipe_of([mask])[1] == []
     mask.paint((50, 50), 1 - mask.data[50, 50])
     assert "corrections" in recipe_of(run("Measure Vessels", [mask]))[1][0]
+
+
+@pytest.mark.parametrize("widget", ["Denoise", "Correct Drift"])
+def test_run_recipe_takes_the_channel_layers_of_a_file_with_no_axes(
+    viewer, run, open_panel, replay, tmp_path, widget
+):
+    (tmp_path / "in").mkdir()
+    tifffile.imwrite(
+        tmp_path / "in/a.tif",
+        np.asarray(two_channels(5)),
+        metadata=None,
+        photometric="minisblack",
+        planarconfig="separate",
+    )
+    raw = viewer.open(tmp_path / "in/a.tif", plugin="napari-fovea")
+    layers = run(widget, raw)
+    _, channels = replay(layers)
+    open_panel("Run Recipe", *raw).settings["recipe"].value = tmp_path / "recipe.toml"
+    for layer, channel, again in zip(layers, channels, run("Run Recipe", raw), strict=True):
+        np.testing.assert_array_equal(channel, layer.data)
+        np.testing.assert_array_equal(again.data, layer.data)

@@ -120,7 +120,7 @@ def test_a_side_layer_is_passed_on_as_that_part_or_as_an_input(viewer, run, open
     assert operations(recipe_behind(run("Denoise", removed)[0])) == ["denoise"]
 
 
-def test_several_inputs_are_named_after_their_layers_and_get_a_picker_each(
+def test_several_inputs_are_named_after_their_parts_and_get_a_picker_each(
     viewer, run, open_panel, tmp_path
 ):
     ct, mri = (
@@ -130,10 +130,10 @@ def test_several_inputs_are_named_after_their_layers_and_get_a_picker_each(
     moved = run("Register", ct, mri, model="translation")[0]
     (fused,) = run("Fuse", ct, moved, method="pcnn")
     recipe = recipe_behind(fused)
-    assert [step.uses for step in recipe.steps] == [["ct", "mri_t1"], ["ct", "registered"]]
+    assert [step.uses for step in recipe.steps] == [["fixed", "moving"], ["fixed", "registered"]]
     panel = open_panel("Run Recipe", ct, mri)
     panel.settings["recipe"].value = save_recipe(recipe, tmp_path / "pair.toml")
-    assert [(one.label, one.layer) for one in panel.pickers] == [("ct", ct), ("mri_t1", mri)]
+    assert [(one.label, one.layer) for one in panel.pickers] == [("fixed", ct), ("moving", mri)]
     np.testing.assert_array_equal(run("Run Recipe", ct, mri)[0].data, fused.data)
     assert run("Run Recipe", ct, viewer.add_image(scene(5))) == []
     assert "No alignment was found" in panel.message.text()
@@ -151,7 +151,9 @@ def test_moved_labels_follow_the_pixel_size_typed_for_the_registration(
     for row in range(2):
         table.item(row, 2).setText("0.25")
     (moved,) = run("Apply Transform", run("Register", *pair)[0], marks)
-    result = fovea.run_recipe(recipe_behind(moved), arrays)
+    result = fovea.run_recipe(
+        recipe_behind(moved), dict(zip(["fixed", "moving", "image"], arrays.values(), strict=True))
+    )
     np.testing.assert_array_equal(result.saved["transformed"], moved.data)
 
 
@@ -164,7 +166,12 @@ def test_channel_layers_are_stacked_and_split_again(viewer, run):
     second = run("Correct Drift", *layers)[1]
     recipe = recipe_behind(second)
     assert operations(recipe) == ["stack_channels", "stabilize", "take_channel"]
-    np.testing.assert_array_equal(fovea.run_recipe(recipe, movies).saved["channel"], second.data)
+    np.testing.assert_array_equal(
+        fovea.run_recipe(recipe, dict(zip(recipe.inputs, movies.values(), strict=True))).saved[
+            "channel"
+        ],
+        second.data,
+    )
 
 
 def test_a_folder_gives_files_and_a_page(run, open_panel, tmp_path):

@@ -47,6 +47,12 @@ class Case:
         """The files and folders whose change makes its results stale."""
         return list(map(_holder, self.inputs.values()))
 
+    def in_series_of(self, recipe: Recipe) -> "Case":
+        """With any series that `recipe` picks, since another series of a file is another case."""
+        chosen = {name: at["series"] for name, at in recipe.inputs.items() if "series" in at}
+        identity = "\n".join(map(str, [self.identity, *chosen.values()]))
+        return replace(self, identity=identity, series={**self.series, **chosen})
+
     def shown_path(self, name: str) -> str:
         return self.shown.get(name, self.inputs[name].name)
 
@@ -169,11 +175,13 @@ def _from_table(path: Path, names: list[str]) -> Cases:
 
 
 def _told_apart(cases: list[Case], varied: str) -> list[Case]:
-    """Files of one name are told apart by their folders."""
+    """Files of one name are told apart by their folders, if those lie within what was named."""
     counts = Counter(case.name.casefold() for case in cases)
     return [
-        replace(case, name=f"{case.inputs[varied].parent.name}_{case.name}")
-        if counts[case.name.casefold()] > 1 and case.name == split_name(case.inputs[varied])[0]
+        replace(case, name=f"{folder}_{case.name}")
+        if counts[case.name.casefold()] > 1
+        and case.name == split_name(case.inputs[varied])[0]
+        and (folder := Path(case.shown_path(varied)).parent.name)
         else case
         for case in cases
     ]

@@ -44,10 +44,9 @@ class FolderSearch:
             entries = self._entries(path)
             files = [entry for entry in entries if entry.is_file()]
             # Slices that make one image of their folder. DICOM files always do.
-            as_one = self.stacks or (self.tiles and files and is_one_tile(files[0]))
-            slices = {file for file in files if as_one or _is_dicom(file)}
-            if self.tiles and as_one:  # Its list of places is read with it.
-                self.left_out.pop(path / CONFIGURATION, None)
+            slices = {file for file in files if self.stacks or _is_dicom(file)}
+            if self.tiles and (slices := _loose_tiles(files)):
+                self.left_out.pop(path / CONFIGURATION, None)  # It is read with them.
             if len(slices) > 1:
                 yield path
             for entry in entries:
@@ -76,6 +75,14 @@ def is_one_tile(path: Path) -> bool:
         return path.is_file() and len(open_tiles(path)) == 1
     except InputError:
         return False
+
+
+def _loose_tiles(files: list[Path]) -> set[Path]:
+    """All but whole mosaics. One file speaks for those that are numbered as it is."""
+    patterns = {file: Name.of(file).pattern for file in files}
+    examples = {pattern: file for file, pattern in patterns.items()}
+    is_loose = {pattern: is_one_tile(file) for pattern, file in examples.items()}
+    return {file for file in files if is_loose[patterns[file]]}
 
 
 def _is_dicom(file: Path) -> bool:

@@ -35,7 +35,7 @@ def earlier_records(cases: Sequence[Case], records: Iterable[Record]) -> dict[st
 def outline_of(case: Case) -> str:
     """What is quick to compare: the case's name and the sizes of its files."""
     sizes = [[at.st_size for at in file_states(path).values()] for path in case.watched]
-    return digest(case.name, sizes)
+    return digest(case.name, sizes, [*case.series.values()])
 
 
 def content_of(case: Case) -> str:

@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -25,10 +25,10 @@ from napari_fovea.batch.worker import (
     failed,
     file_endings,
     printable,
-    this_version,
 )
 from napari_fovea.core.errors import InputError
 from napari_fovea.core.execution.progress import checkpoint, stage
+from napari_fovea.core.version import this_version
 from napari_fovea.io.formats import PathLike, absolute
 from napari_fovea.recipe.files import as_toml
 from napari_fovea.recipe.model import Recipe
@@ -114,6 +114,7 @@ def run_batch(
     state, endings = BatchState(absolute(out)), file_endings(recipe, f".{file_format}")
     left_out = list(cases.left_out) if isinstance(cases, Cases) else []
     cases = _without_own_results(cases, state, tuple(endings.values()), left_out)
+    cases = [case.in_series_of(recipe) for case in cases]
     protected = Protected([*recipe.files, *(at for case in cases for at in case.inputs.values())])
     batch = _Batch(recipe, state, endings, protected, overwrite)
     for name in report.file_names(recipe):
@@ -155,7 +156,7 @@ class _Batch:
         for case in cases:
             checkpoint()
             fingerprint = digest(method_digest, [*map(stamp, case.watched)])
-            old = records.get(case.identity) or self._in_version_1(case, stored.get(case.name))
+            old = records.get(case.identity) or self._in_version_1(case, stored)
             place = digest(case.identity)
             if old and old.fingerprint == fingerprint and self._stands(old):
                 if old.place != place:
@@ -166,6 +167,7 @@ class _Batch:
             )
             record = Record(identity, name, fingerprint=fingerprint, version=this_version())
             record.place, record.outline = place, outline_of(case)
+            record.content = old.content if old else ""
             files = {result: name + ending for result, ending in self.endings.items()}
             tasks.append(Task(self.recipe, case, files, self.state.scratch, record))
         # The case that was cut off goes last, since it may be what killed the process.
@@ -174,7 +176,11 @@ class _Batch:
 
     def publish_report(self, drafts: Sequence[Path], records: Sequence[Record]) -> list[str]:
         """Tables on other cases, or from other steps, are results too, so they are set aside."""
-        subjects = {*(at.identity for at in records), *(at.operation for at in self.recipe.steps)}
+        subjects = {
+            *(at.identity for at in records),
+            *(at.content for at in records if not at.has_failed),
+            *(at.operation for at in self.recipe.steps),
+        }
         # Version 1 did not say what its tables were about.
         earlier = self.state.covered() or self.state.records().keys()
         names = [draft.name for draft in drafts]
@@ -210,6 +216,9 @@ class _Batch:
                 self._require_room(task)
             except InputError as error:
                 return self.commit(task, failed(task.record, error))
+            if task.record.content not in ("", record.content) and not self.overwrite:
+                # Another image now has the input's name, and the old one may be gone.
+                self.state.set_aside(list(task.files.values()), record.identity)
             for kind, table in drafts.tables.items():
                 self.state.keep_table(record, kind, table)
             paths = (drafts.folder / name for name in task.files.values())
@@ -224,9 +233,10 @@ class _Batch:
         self.state.keep(record)
         return record
 
-    def _in_version_1(self, case: Case, record: Record | None) -> Record | None:
-        """That knew a table's case by its name, which studies share, so its inputs must agree."""
-        if record is None:
+    def _in_version_1(self, case: Case, stored: Mapping[str, Record]) -> Record | None:
+        """That knew a case by its name or its paths alone, so its recipe and inputs must agree."""
+        paths = "\n".join(map(str, case.inputs.values()))
+        if (record := stored.get(case.name) or stored.get(paths)) is None:
             return None
         method = as_toml(self.recipe), [*map(stamp, self.recipe.files)], self.endings
         inputs = [(path, stamp(path)) for path in case.inputs.values()]

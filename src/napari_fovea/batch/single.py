@@ -7,10 +7,11 @@ from pathlib import Path
 from napari_fovea.batch.cluster import connected
 from napari_fovea.batch.protection import Protected
 from napari_fovea.batch.state import digest
-from napari_fovea.batch.worker import compute_into, file_endings, this_version
+from napari_fovea.batch.worker import compute_into, file_endings
 from napari_fovea.core.atomic import require_free, written_whole
 from napari_fovea.core.errors import InputError
 from napari_fovea.core.tables import write_csv
+from napari_fovea.core.version import this_version
 from napari_fovea.io.formats import split_name
 from napari_fovea.io.write import ENDINGS, WRITERS
 from napari_fovea.recipe.model import Recipe

@@ -6,6 +6,7 @@ Every change is one rename, in an order that leaves the state true wherever the 
 import hashlib
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -21,6 +22,7 @@ from napari_fovea.core.errors import InputError
 FORMAT_VERSION = 2
 HOME = ".fovea"
 OUTDATED = ".outdated"
+SUFFIX = re.compile(r"(\.ome|\.nii)?\.\w+$")
 FILE_MANAGERS_OWN = ".DS_Store", "Thumbs.db"
 
 # A case that is "started" in the state of an idle folder was cut off.
@@ -169,7 +171,7 @@ class BatchState:
         paths = [self.out / name for name in names if os.path.lexists(self.out / name)]
         paths = [path for path in paths if self._is_replaceable(path.name, owner)]
         for number in count(1):
-            kept = [f"{path.stem}_earlier_{number}{path.suffix}" for path in paths]
+            kept = [SUFFIX.sub(rf"_earlier_{number}\g<0>", path.name, count=1) for path in paths]
             if not any(os.path.lexists(self.out / name) for name in kept):
                 break
         for path, name in zip(paths, kept, strict=True):

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -19,6 +18,7 @@ from napari_fovea.core.explanation import DISK_FULL, explain
 from napari_fovea.core.image import Image
 from napari_fovea.core.image.calibration import Calibration
 from napari_fovea.core.parameters import parameters
+from napari_fovea.core.version import this_version
 from napari_fovea.io.cautions import collected_cautions
 from napari_fovea.io.scratch import DiskExecutor
 from napari_fovea.io.write import write
@@ -94,6 +94,7 @@ def compute_into(
 
 def draft_case(task: Task, spread: Spread | None = None) -> StagedResults:
     """A fault of this one case goes into its record. A full disk is every case's, and is raised."""
+    task = replace(task, record=replace(task.record, content=content_of(task.case)))
     try:
         return _draft(task, spread)
     except Cancelled:
@@ -113,16 +114,11 @@ def printable(text: object) -> str:
     return os.fsencode(str(text)).decode(errors="replace")
 
 
-def this_version() -> str:
-    return version("napari-fovea")
-
-
 def _draft(task: Task, spread: Spread | None) -> StagedResults:
     folder = draft_folder(task.scratch)
     recipe, series = task.recipe, task.case.series
     chosen = {name: {**recipe.inputs[name], "series": at} for name, at in series.items()}
     recipe = replace(recipe, inputs={**recipe.inputs, **chosen})
-    task = replace(task, record=replace(task.record, content=content_of(task.case)))
     try:
         result = compute_into(folder, recipe, task.case.inputs, task.files, spread)
     except UnreliableError as error:

@@ -158,7 +158,7 @@ def denoise(
 def _named(image: ImageLike, asked: Neighbours) -> Image:
     """Whoever asks for neighbours in time takes an axis that nobody has named for time."""
     source = as_image(image, stack=AXES.get(asked, "Z"), smallest=1)
-    if asked == "time" and source.details.guessed_axes == "Z" and "T" not in source.axes:
+    if asked == "time" and "Z" in source.details.guessed_axes and "T" not in source.axes:
         return Calibration(axes=source.axes.replace("Z", "T")).apply(source)
     return source
 

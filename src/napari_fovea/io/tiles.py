@@ -13,6 +13,7 @@ from napari_fovea.core.errors import InputError
 from napari_fovea.core.execution.progress import staged_map
 from napari_fovea.core.image import Image
 from napari_fovea.io import formats
+from napari_fovea.io.cautions import caution
 from napari_fovea.io.formats import PathLike
 from napari_fovea.io.lazy import loading_up_to
 from napari_fovea.io.read import LARGEST_LOADED, read_tiles
@@ -56,6 +57,10 @@ def open_tiles(path: PathLike) -> list[Image]:
     counts = Counter(name.pattern for name in names)
     numbered = [name for name in names if counts[name.pattern] > 1]
     if 2 * len(numbered) > len(names):  # The rest are such as a flat frame or an earlier mosaic.
+        if others := [name.path.name for name in names if counts[name.pattern] == 1]:
+            caution(
+                f"These are not numbered as the tiles are, and were left out: {', '.join(others)}."
+            )
         names = numbered
     if len(names) == 1:
         return read_tiles(names[0].path)

@@ -54,7 +54,7 @@ def open_input(
         images = [_named(array, name, calibration.axes, stack) for array in arrays]
     first = images[0]
     is_guessed = first.details.guessed_axes and not calibration.axes
-    if is_guessed and first.details.guessed_axes == "Z" and stack not in first.axes:
+    if is_guessed and "Z" in first.details.guessed_axes and stack not in first.axes:
         calibration = replace(calibration, axes=first.axes.replace("Z", stack))
     if calibration:
         with located(f"'{first.name}'"):

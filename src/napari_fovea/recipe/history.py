@@ -4,7 +4,6 @@ import json
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import asdict, dataclass, field
-from importlib.metadata import version
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
@@ -15,6 +14,7 @@ import numpy as np
 from napari_fovea.core.errors import InputError
 from napari_fovea.core.operation import TRANSFORM
 from napari_fovea.core.parameters import parameters
+from napari_fovea.core.version import this_version
 from napari_fovea.operations import OPERATIONS, PUBLIC
 from napari_fovea.recipe.geometry import Geometry
 from napari_fovea.recipe.model import Recipe, Step, as_list, owner_of
@@ -31,7 +31,8 @@ References = Mapping[str, str | list[str]]
 class History:
     """Inputs and steps under keys that no others have, so that histories can be joined.
 
-    `names` are what people call the inputs. `channels` has all the channels of each image that
+    `names` are words for the inputs, never a layer's name, which may be a patient's.
+    `channels` has all the channels of each image that
     was split. `notes` say, by the key of a step, what it used that belongs to one image alone.
     """
 
@@ -56,7 +57,7 @@ class History:
         """The plain data for the layer that shows `result`, whose step comes last."""
         known = {name: deepcopy(getattr(self, name)) for name in ("names", "channels", "notes")}
         recipe = asdict(self.recipe_for([result]))
-        return {"format": RECORD_VERSION, "version": version("napari-fovea"), **recipe, **known}
+        return {"format": RECORD_VERSION, "version": this_version(), **recipe, **known}
 
     def include(self, record: Record) -> Step | None:
         """Join the history in `record` to this one, and return its last step."""
@@ -88,8 +89,8 @@ class History:
             return f"{step.result}.{step.entry.transform}"
         return str(step.inputs.get(TRANSFORM, step.result))
 
-    def add_input(self, name: str, geometry: Geometry = NOTHING, key: str = "") -> str:
-        key = key or _key_of(name, dict(geometry))
+    def add_input(self, name: str, geometry: Geometry = NOTHING, known_by: str = "") -> str:
+        key = _key_of(known_by or name, dict(geometry))
         self.inputs[key], self.names[key] = dict(geometry), name
         return key
 
@@ -180,7 +181,7 @@ def upgraded(record: Record) -> Record:
             key: {name: value for name, value in given.items() if name != "layer"}
             for key, given in inputs.items()
         },
-        "names": {key: given["layer"] for key, given in inputs.items()},
+        "names": dict.fromkeys(inputs, ""),
         "steps": [
             asdict(Step(step["operation"], step["takes"], step["settings"], step["result"]))
             for step in steps

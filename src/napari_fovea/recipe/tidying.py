@@ -8,7 +8,7 @@ from napari_fovea.core.errors import InputError
 from napari_fovea.core.parameters import parameters
 from napari_fovea.operations import OPERATIONS
 from napari_fovea.recipe.history import History
-from napari_fovea.recipe.model import FORMAT_VERSION, Recipe, Step, renamed
+from napari_fovea.recipe.model import FORMAT_VERSION, Recipe, Step, as_list, renamed
 from napari_fovea.recipe.parsing import ONLY_INPUT, parse_recipe, unused_name
 
 LONGEST_NAME = 30
@@ -20,14 +20,19 @@ def tidy_recipe(history: History, results: Sequence[str]) -> tuple[Recipe, list[
     for step in recipe.steps:
         if step.operation not in OPERATIONS:
             raise InputError(f"Recipes have no step {step.operation}: select another layer.")
-    wishes = {
-        key: _word(history.names[key]) if len(recipe.inputs) > 1 else "" for key in recipe.inputs
+    slots = {
+        name: slot
+        for step in reversed(recipe.steps)
+        for slot, given in step.inputs.items()
+        for name in as_list(given)
     }
+    wishes = {key: _word(history.names[key] or slots[key]) for key in recipe.inputs}
+    wishes = wishes if len(wishes) > 1 else dict.fromkeys(wishes, ONLY_INPUT)
     wishes |= {step.result: _wish(step, history) for step in recipe.steps}
     names: dict[str, str] = {}
     # What is saved names a file, so it has the first choice.
     for key in sorted(wishes, key=lambda key: key not in recipe.save):
-        names[key] = unused_name(wishes[key] or ONLY_INPUT, names.values())
+        names[key] = unused_name(wishes[key], names.values())
     document = {
         "format": FORMAT_VERSION,
         "inputs": {names[key]: dict(geometry) for key, geometry in recipe.inputs.items()},

@@ -93,9 +93,6 @@ class Calibration:
         return Grid(grid.shape, grid.axes, grid.affine * stretch, named)
 
 
-NO_CALIBRATION = Calibration()
-
-
 def _parse_sizes(given: Any) -> tuple[float, ...]:
     sizes = () if given is None else given if np.ndim(given) else (given,)
     if isinstance(given, str):

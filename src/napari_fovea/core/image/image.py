@@ -160,6 +160,8 @@ class Image:
     def channel_index(self, channel: int | str) -> int:
         """The index along C of a channel, given by its name or counted from 0."""
         names, count = self.details.channel_names, self.grid.size("C")
+        if not isinstance(channel, str) and channel >= count and str(channel) in names:
+            channel = str(channel)  # Named after its wavelength, say.
         if isinstance(channel, str):
             found = [at for at, name in enumerate(names) if _folded(name) == _folded(channel)]
             if len(found) != 1:

@@ -18,13 +18,14 @@ from PIL.GifImagePlugin import GifImageFile
 from PIL.ImageFile import ImageFile
 from PIL.ImageSequence import Iterator as Frames
 from PIL.JpegImagePlugin import JpegImageFile
-from PIL.PngImagePlugin import PngImageFile
+from PIL.PngImagePlugin import PngImageFile, putchunk
 
 from napari_fovea.core.errors import InputError
 from napari_fovea.core.execution.memory import require_memory
 from napari_fovea.core.image import Image
 from napari_fovea.core.image.arrays import Window
 from napari_fovea.io.guards import damaged, require_bytes, require_within_limits
+from napari_fovea.io.headers import embedded_metadata
 from napari_fovea.io.headers.exif import ORIENTATION_TAG, upright
 from napari_fovea.io.headers.steps import AxisStep, measured_step, upright_grid
 from napari_fovea.io.lazy import Decode, File, Plane, stack_planes
@@ -32,6 +33,8 @@ from napari_fovea.io.series import Series, size_text
 from napari_fovea.io.slabs import in_storage_order
 
 LONGEST_PNG_SIDE = 1_000_000  # libpng's own limit.
+PNG_HEADER_BYTES = 33
+NOTE_KEY = "Comment"
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,7 @@ class PictureHeader:
     decode: Decode
     aspect: float = 1.0
     orientation: object = None
+    note: object = None
 
 
 @contextmanager
@@ -61,7 +65,9 @@ def _load(path: Path) -> Image:
     planes = [Plane(File.at(path), header.decode)]
     data = stack_planes(planes, (), header.shape, header.dtype)
     grid = upright_grid(header.shape, "YXS"[: len(header.shape)], {"Y": AxisStep(header.aspect)})
-    return upright(Image.on(grid, data), header.orientation)
+    return embedded_metadata.restored(
+        upright(Image.on(grid, data), header.orientation), header.note
+    )
 
 
 def _frames(path: Path, kind: type[ImageFile]) -> Image:
@@ -102,9 +108,13 @@ def save(image: Image, path: Path) -> None:
         )
     require_memory(3 * np.prod(picture.shape, dtype=float) * image.dtype.itemsize)
     pixels = np.ascontiguousarray(picture, image.dtype.name)
-    path.write_bytes(
-        imagecodecs.png_encode(pixels * np.uint8(255) if image.dtype == bool else pixels)
-    )
+    png = imagecodecs.png_encode(pixels * np.uint8(255) if image.dtype == bool else pixels)
+    with path.open("wb") as file:
+        file.write(png[:PNG_HEADER_BYTES])
+        if image.padding or image.flags:  # Without these, its measures would be wrong.
+            note = embedded_metadata.note_on(picture, Image(pixels, picture.axes).grid)
+            putchunk(file, b"tEXt", f"{NOTE_KEY}\0{embedded_metadata.as_text(note)}".encode())
+        file.write(png[PNG_HEADER_BYTES:])
 
 
 def _png_header(path: Path) -> PictureHeader | None:
@@ -122,7 +132,8 @@ def _png_header(path: Path) -> PictureHeader | None:
         require_within_limits(path, shape, shape)
         png.verify()
     dtype = np.dtype(np.uint16 if ";16" in stored_as else np.uint8)
-    return PictureHeader(shape, dtype, _decode_png, _aspect(png), orientation)
+    note = embedded_metadata.from_text(png.info.get(NOTE_KEY))
+    return PictureHeader(shape, dtype, _decode_png, _aspect(png), orientation, note)
 
 
 def _decode_png(path: Path, window: Window) -> NDArray[Any]:

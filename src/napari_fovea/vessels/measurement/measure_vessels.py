@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache, lru_cache
-from importlib.metadata import version
+from functools import lru_cache
 from itertools import product
 from math import prod
 from typing import Annotated, Any
@@ -25,6 +24,7 @@ from napari_fovea.core.image.units import PIXEL
 from napari_fovea.core.numerics.transforms import Affine, Float64Array, pixel_to_world
 from napari_fovea.core.parameters import Display, operation
 from napari_fovea.core.report import IMAGES, Report, flagged
+from napari_fovea.core.version import this_version
 from napari_fovea.vessels.measurement.frame import WORKING_BYTES, FrameMeasures, Row, measure_frame
 
 EMPTY_MASK = "the mask is empty"
@@ -158,7 +158,7 @@ def measure_vessels(
         flags = flag, unsized and UNSIZED.format(" and ".join(unsized))
         summary["flag"] = "; ".join(filter(None, flags))
         pixel_size = " × ".join(f"{step:.6g}" for step in to_world.steps)
-        settings = pixel_size, shortest_branch, measures.deleted, _version()
+        settings = pixel_size, shortest_branch, measures.deleted, this_version()
         summary.update(zip(SETTINGS, settings, strict=True))
         return measures
 
@@ -187,11 +187,6 @@ def measure_vessels(
         np.reshape(places, (-1, len(space))),
         [measures.foveal_outline for measures in measured],
     )
-
-
-@cache
-def _version() -> str:
-    return version("napari-fovea")
 
 
 def _by_frame(points: ArrayLike | None, grid: Grid) -> dict[tuple[int, ...], list[Float64Array]]:

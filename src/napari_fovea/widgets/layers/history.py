@@ -41,11 +41,13 @@ def refer_to(history: History, source: Source) -> str:
     """The reference to `source` as the widget took it, after whatever steps made it."""
     made = history.shown_by(source.record)
     if made is None and (origin := source.origin):
-        whole = history.add_input(origin["name"], key=origin["key"])
+        whole = history.add_input(source.image.modality, known_by=origin["key"])
         made = history.channel_of(whole, origin["channel"], origin["of_channels"])
     if made is None:
         in_suv = {"suv": True} if source.image.details.intensity_unit == "SUV" else {}
-        return history.add_input(source.name, _typed_geometry(source, {}) | in_suv)
+        return history.add_input(
+            source.image.modality, _typed_geometry(source, {}) | in_suv, source.name
+        )
     note_edits(history, made, source.record, source.name)
     geometry = _typed_geometry(source, source.record)
     return history.add_step("calibrate", {"image": made}, geometry) if geometry else made

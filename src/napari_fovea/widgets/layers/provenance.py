@@ -48,7 +48,7 @@ def channel_notes(image: Image) -> list[dict[str, Any]]:
 
 def channel_origins(image: Image) -> list[dict[str, Any]]:
     """Metadata for the layer of each channel of a file, which says that they belong together."""
-    whole = {"key": uuid4().hex[:12], "name": image.name}
+    whole = {"key": uuid4().hex[:12]}
     return [{ORIGIN_KEY: whole | note} for note in channel_notes(image)]
 
 

@@ -20,7 +20,7 @@ from napari_fovea.recipe.files import load_recipe
 from napari_fovea.recipe.model import Recipe
 from napari_fovea.widgets.base.job import Work
 from napari_fovea.widgets.base.panel import Panel
-from napari_fovea.widgets.controls.pickers import LayerPicker
+from napari_fovea.widgets.controls.pickers import LayerPicker, LayersPicker, Picker
 from napari_fovea.widgets.controls.table import Table
 from napari_fovea.widgets.layers.geometry import Guess
 from napari_fovea.widgets.layers.recipe_layers import run_on_layers
@@ -114,7 +114,7 @@ class RunRecipePanel(Panel):
         if settings["apply_to"] != LAYERS:
             return partial(run_recipe, **settings)
         self._show(recipe)  # The file may have been edited since it was chosen.
-        sources = {picker.label: self.source(picker) for picker in self.pickers}
+        sources = {picker.label: self.sources(picker) for picker in self.pickers}
         return partial(run_on_layers, recipe, sources)
 
     def show_outcome(self, outcome: Outcome, layers: list[Layer]) -> None:
@@ -149,7 +149,7 @@ class RunRecipePanel(Panel):
         if recipe and on_layers:
             wanted = [(name, Guess(recipe.stack)) for name in recipe.inputs]
         if wanted != [(picker.label, picker.guess) for picker in self.pickers]:
-            self.use_pickers([_picker(name, guess) for name, guess in wanted])
+            self.use_pickers([_picker(name, guess, len(wanted) == 1) for name, guess in wanted])
 
     def _open_page(self) -> None:
         QDesktopServices.openUrl(QUrl.fromLocalFile(str(self._page)))
@@ -159,7 +159,10 @@ class RunRecipePanel(Panel):
             self.say(ask_to_save_recipe(self.viewer, self))
 
 
-def _picker(name: str, guess: Guess) -> LayerPicker:
+def _picker(name: str, guess: Guess, is_alone: bool) -> Picker:
+    if is_alone:
+        tooltip = "One layer, or several as the channels or the tiles of one image."
+        return LayersPicker(name, tooltip, (ImageLayer, Labels), guess=guess)
     tooltip = f"The layer for the recipe's input '{name}'."
     return LayerPicker(name, tooltip, (ImageLayer, Labels), guess=guess)
 
