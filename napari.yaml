@@ -93,6 +93,9 @@ contributions:
     - id: napari-fovea.sample_two_noisy_takes
       title: "Train Denoiser: two noisy takes (simulated)"
       python_name: napari_fovea.widgets.plugin.samples:two_noisy_takes
+    - id: napari-fovea.sample_retina_and_its_parts
+      title: "Measure Retina: retina with its arteries, veins and disc"
+      python_name: napari_fovea.widgets.plugin.samples:retina_and_its_parts
     - id: napari-fovea.sample_tiles
       title: "Stitch Tiles: shaded tiles (simulated)"
       python_name: napari_fovea.widgets.plugin.samples:tiles
@@ -205,6 +208,9 @@ contributions:
     - key: retina_and_vessels
       display_name: "Measure Vessels: retina and its mask"
       command: napari-fovea.sample_retina_and_vessels
+    - key: retina_and_its_parts
+      display_name: "Measure Retina: retina with its arteries, veins and disc"
+      command: napari-fovea.sample_retina_and_its_parts
     - key: tiles
       display_name: "Stitch Tiles: shaded tiles (simulated)"
       command: napari-fovea.sample_tiles

@@ -55,6 +55,17 @@ def retina_and_vessels() -> list[Image]:
     return [*retina(), mask.changed(data=mask.data[...] // 255, details=Metadata(is_labels=True))]
 
 
+def retina_and_its_parts() -> list[Image]:
+    from napari_fovea.vessels.retina.segment_retina import segment_retina  # Slow to import.
+
+    found = segment_retina(*retina())
+    parts = {"arteries and veins": found.mask, "disc": found.disc}
+    return [
+        *retina(),
+        *(one.changed(name=f"{name} (model-labelled)") for name, one in parts.items()),
+    ]
+
+
 def tissue_and_template() -> list[Image]:
     return [_sample("tissue.jpg", "tissue", "YXS"), _sample("template.png", "template", "YXS")]
 

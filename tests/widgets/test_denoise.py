@@ -19,7 +19,7 @@ def test_untouched_it_gives_the_functions_defaults(viewer, open_panel, press_run
     panel = open_panel("Denoise", viewer.add_image(noisy))
     (result,) = press_run(panel)
     np.testing.assert_array_equal(result.data, fovea.denoise(noisy).image, strict=True)
-    assert "noise σ" in panel.message.text()
+    assert "Noise σ" in panel.message.text()
     assert "Ran on the" in panel.message.text()
 
 

@@ -24,11 +24,11 @@ def test_every_setting_changes_something(viewer, open_panel, press_run):
     channels = viewer.add_image(np.array([IMAGE, 0.1 * texture(SHAPE)]), axis_labels=list("cyx"))
     panel = open_panel("Match Template", channels, viewer.add_image(TEMPLATE))
     (before,) = press_run(panel)
-    changes = {"min_score": "0.1", "max_matches": "2", "channel": "0", "angles": 50, "scales": 1.3}
+    changes = {"min_score": "0.1", "max_matches": "2", "channel": 0, "angles": 50, "scales": 1.3}
     assert set(changes) == set(panel.settings.values())
     for name, value in changes.items():
         control = panel.settings[name]
-        (control if isinstance(value, str) else control[0]).value = value
+        (control[0] if name in ("angles", "scales") else control).value = value
         (after,) = press_run(panel)
         assert not after.features.equals(before.features), name
         before = after

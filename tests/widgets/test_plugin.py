@@ -12,6 +12,7 @@ from qtpy.QtCore import QEvent, QThreadPool
 from qtpy.QtWidgets import QApplication
 
 import napari_fovea as fovea
+from napari_fovea.core.examples import example_of
 from napari_fovea.core.execution.progress import checkpoint
 from napari_fovea.widgets.base import warm_up
 
@@ -60,15 +61,15 @@ def test_each_widget_is_in_a_layers_menu():
     assert {widget.command for widget in CONTRIBUTIONS.widgets} <= in_menus
 
 
-@pytest.mark.parametrize("name", warm_up.WARM_UPS)
-def test_each_rehearsal_runs(name):
-    assert warm_up.WARM_UPS[name]() is not None
+def rehearsing(monkeypatch, work):
+    """Makes each rehearsal do `work` first."""
+    monkeypatch.setattr(warm_up, "example_of", lambda entry: work() and example_of(entry))
 
 
 def test_a_widget_says_that_it_compiles_until_it_has(open_panel, qtbot, monkeypatch):
     done = threading.Event()
     monkeypatch.setattr(warm_up, "_rehearsed", set())
-    monkeypatch.setitem(warm_up.WARM_UPS, "denoise", done.wait)
+    rehearsing(monkeypatch, done.wait)
     panel = open_panel("Denoise")
     assert not panel.warm_up.isHidden()
     done.set()
@@ -82,7 +83,7 @@ def test_a_rehearsal_that_was_cut_short_is_made_up_for(viewer, open_panel, qtbot
             time.sleep(0.005)
 
     monkeypatch.setattr(warm_up, "_rehearsed", set())
-    monkeypatch.setitem(warm_up.WARM_UPS, "denoise", endless)
+    rehearsing(monkeypatch, endless)
     panel = open_panel("Denoise", *viewer.open_sample("napari-fovea", "noisy_confocal"))
     panel.run_button.click()
     assert "first run also compiles" in panel.warm_up.text()

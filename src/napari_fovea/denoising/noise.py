@@ -37,8 +37,8 @@ class NoiseModel:
 
     def __str__(self) -> str:
         if not self.sigma:
-            return "no noise found."
-        text = f"{'' if self.rician_zero is None else 'Rician '}noise σ {self.sigma:.3g}"
+            return "No noise found."
+        text = f"{'Noise' if self.rician_zero is None else 'Rician noise'} σ {self.sigma:.3g}"
         if self.gain:
             sign = "+" if self.offset >= 0 else "−"
             text += f", variance {self.gain:.3g} × signal {sign} {abs(self.offset):.3g}"

@@ -244,8 +244,8 @@ def _one_by_one(
     reach: float,
     target: Float32Array,
     at: int,
-    begin: int,
-    end: int,
+    begin: int | np.int64,
+    end: int | np.int64,
 ) -> None:
     depth, height, width = sides
     for place in range(begin, end):
