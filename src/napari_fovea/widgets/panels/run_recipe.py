@@ -1,6 +1,7 @@
 """The Run Recipe widget."""
 
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -174,7 +175,8 @@ def _loaded(path: Path | None) -> Recipe:
 
 
 def _outline(recipe: Recipe) -> str:
-    lines = [" → ".join(step.operation for step in recipe.steps)]
+    names = (step.operation for step in recipe.steps if step.entry.command)
+    lines = [" → ".join(name for name, _ in groupby(names))]
     for name, geometry in recipe.inputs.items():
         if stated := ", ".join(f"{setting} {value}" for setting, value in geometry.items()):
             lines.append(f"The recipe gives {name} {stated}.")
