@@ -11,6 +11,7 @@ from napari_fovea.core.errors import InputError
 from napari_fovea.core.examples import phantom
 from napari_fovea.core.execution.driver import Output, Plan
 from napari_fovea.core.execution.executors import deliver
+from napari_fovea.core.execution.parallel import blas_threads
 from napari_fovea.core.execution.progress import stage, staged_map
 from napari_fovea.core.image import Image, ImageLike, as_image
 from napari_fovea.core.image.arrays import with_axes
@@ -161,6 +162,7 @@ def example() -> dict[str, Any]:
     return {"tiles": tiles}
 
 
+@blas_threads(1)  # Pairs are matched side by side, in products too small to share out.
 def _placed(
     tiles: list[Image], layout: TileLayout | None, time: int, channel: int | None
 ) -> tuple[TilePlacement, list[Footprint]]:
@@ -205,6 +207,7 @@ def _mosaic_grid(first: Image, footprints: list[Footprint], to_first: Affine) ->
     return Grid(tuple(sizes.values()), grid.axes, grid.affine @ shift, grid.units)
 
 
+@blas_threads(1)
 def _shadings(
     reader: TileReader, footprints: list[Footprint], pairs: Any, frame: dict[str, int]
 ) -> list[Shading]:
