@@ -10,6 +10,8 @@ import psutil
 
 from napari_fovea.core.errors import InputError
 
+# Asking the system would take longer than work on so few bytes.
+TOO_SMALL_TO_CHECK = 1 << 25
 MEMBERSHIPS = Path("/proc/self/cgroup")
 CONTROL_GROUPS = Path("/sys/fs/cgroup")
 # The files that hold a group's limit and its use, in versions 2 and 1 of cgroups.
@@ -24,8 +26,7 @@ def free_memory() -> int:
 
 def require_memory(size: float) -> None:
     """Raise `InputError` unless `size` more bytes fit in the memory that is free now."""
-    free = free_memory()
-    if size > free:
+    if size > TOO_SMALL_TO_CHECK and size > (free := free_memory()):
         raise InputError(
             f"This needs about {size / 1e9:,.1f} GB of memory and {free / 1e9:,.1f} GB is free: "
             "crop the image, or take fewer frames at a time."
