@@ -48,20 +48,27 @@ def seconds_and_memory(work: Callable[[], object]) -> tuple[float, int]:
     return spent, max(sizes) - sizes[0]
 
 
+def by_slot(job: Job, inputs: list) -> dict[str, list]:
+    """One input for each image parameter in order, or all that are left if it takes several."""
+    given, left = {}, list(inputs)
+    for name, slot in PUBLIC[job.operation].slots.items():
+        if count := len(left) if slot.takes_several else len(left[:1]):
+            given[name], left = left[:count], left[count:]
+    return given
+
+
 def call(job: Job, images: list[fovea.Image]) -> object:
-    """The last required parameter takes all the images that are left."""
-    operation = PUBLIC[job.operation]
-    *first, last = (slot for slot in operation.slots.values() if slot.is_required)
-    rest = images[len(first) :]
-    given = [*images[: len(first)], rest if last.takes_several and rest[1:] else rest[0]]
-    return operation.function(*given, **job.settings)
+    given = {name: each if each[1:] else each[0] for name, each in by_slot(job, images).items()}
+    return PUBLIC[job.operation].function(**given, **job.settings)
 
 
 def command(job: Job, files: list[Path]) -> Callable[[], object]:
     operation = PUBLIC[job.operation]
     out = files[0].with_name("out.ome.tif" if operation.parts else "out.csv")
     options = [f"--{name}={value}" for name, value in job.settings.items()]
-    line = [Path(sys.executable).with_name("fovea"), operation.command, *files, *options]
+    line = [Path(sys.executable).with_name("fovea"), operation.command, *options]
+    for name, paths in by_slot(job, files).items():
+        line += paths if operation.slots[name].is_required else [f"--{name}", *paths]
     return partial(
         subprocess.run, [*line, "--out", out, "--overwrite"], check=True, capture_output=True
     )

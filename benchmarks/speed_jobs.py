@@ -9,6 +9,7 @@ import numpy as np
 import speed_peers as peers
 from scipy import ndimage as ndi
 from skimage import data
+from speed_peers import Peer
 
 import napari_fovea as fovea
 from napari_fovea import Image
@@ -22,7 +23,7 @@ class Job:
     widget: str
     images: Callable[[float], list[Image]]
     settings: dict[str, object] = field(default_factory=dict)
-    peers: dict[str, peers.Peer] = field(default_factory=dict)
+    peers: dict[str, Peer] = field(default_factory=dict)
 
 
 def sized(picture: np.ndarray, side: float, times: float = 1) -> np.ndarray:
