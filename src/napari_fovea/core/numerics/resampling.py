@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import cycle
-from math import ceil, floor, prod
+from math import ceil, prod
 from typing import Any
 
 import numpy as np
@@ -19,16 +19,15 @@ from napari_fovea.core.image.arrays import Float32Array, Mask
 from napari_fovea.core.image.grid import Grid
 from napari_fovea.core.image.metadata import Quantity
 from napari_fovea.core.image.padding import Padding
-from napari_fovea.core.image.pixels import (
-    Scale,
-    fill_missing,
-    load_stored,
-    padding_in,
-    to_dtype,
-    with_gaps,
+from napari_fovea.core.image.pixels import load_stored, padding_in, to_dtype
+from napari_fovea.core.numerics.filters import gaussian_radius
+from napari_fovea.core.numerics.interpolation import Interpolation, warp_frames
+from napari_fovea.core.numerics.moving import (
+    antialiasing_sigmas,
+    corrected_lines,
+    mapped_corners,
+    moved_frames,
 )
-from napari_fovea.core.numerics.filters import gaussian, gaussian_radius
-from napari_fovea.core.numerics.interpolation import Interpolation, cubic_weights, warp_frames
 from napari_fovea.core.numerics.transforms import (
     Affine,
     Deformation,
@@ -43,9 +42,6 @@ TILE_SIDES = {"YX": 1024, "ZYX": 96}
 # Frames of a series that are this small go several to a block, which is mostly overhead otherwise.
 SMALL_FRAME, BATCH_PIXELS = 1 << 16, 1 << 18
 CUBIC_REACH = 2
-# Shrinking by less than this aliases too little to be worth a blur.
-ALIASING_STEP = 1.5
-WHOLE_PIXEL_TOLERANCE = 1e-4
 # In pixels. Keeps rounding from leaving a filled pixel on the wrong side of a face.
 FACE_MARGIN = 0.01
 
@@ -191,11 +187,9 @@ def _look_up(image: Image, lookup: _Lookup, block: Block) -> list[NDArray[Any]]:
     at = block.position.get(along, 0)
     frames, shape = block.window.get(along, slice(at, at + 1)), block.shape[-len(space) :]
     origin = Affine.translation([block.window[axis].start for axis in space])
-    matrices, offsets = (
-        lookup.matrices(frames) @ origin.matrix,
-        lookup.offsets(frames, origin, shape),
-    )
-    blur = _antialiasing(matrices[0])
+    matrices = lookup.matrices(frames) @ origin.matrix
+    offsets = lookup.offsets(frames, origin, shape)
+    blur = antialiasing_sigmas(matrices[0])
     halo = CUBIC_REACH + np.array(list(map(gaussian_radius, blur)))
     halo[-1] += ceil(abs(lookup.line_offset))
     window = _source_window(image.grid, space, matrices, offsets, shape, halo)
@@ -207,31 +201,14 @@ def _look_up(image: Image, lookup: _Lookup, block: Block) -> list[NDArray[Any]]:
     padded = padding_in(image, index, stored, axes)
     if lookup.line_offset:
         first_odd = 1 - window["Y"].start % 2
-        stored = _in_line(stored, first_odd, lookup.line_offset, lookup.interpolation)
+        stored = corrected_lines(stored, first_odd, lookup.line_offset, lookup.interpolation)
         if padded is not None:
-            padded = _in_line(padded, first_odd, lookup.line_offset, "nearest")
+            padded = corrected_lines(padded, first_odd, lookup.line_offset, "nearest")
     matrices[:, :-1, -1] -= [part.start for part in window.values()]
-    is_copy = np.full(len(matrices), lookup.interpolation == "nearest")
-    if offsets is None and not blur.any():
-        is_copy |= _are_whole(matrices, shape)
-    result: Any = None
-    for copies in np.unique(is_copy):
-        some = slice(None) if (is_copy == copies).all() else is_copy == copies
-        place = matrices[some], shape, None if offsets is None else offsets[some]
-        if copies:
-            pixels, outside = _copied(stored[some], *place)
-        else:
-            known = stored if padded is None else with_gaps(stored, padded)
-            pixels, outside = _interpolated(known[some], *place, blur, lookup.interpolation)
-        if padded is not None:
-            outside |= _copied(padded[some], *place)[0]
-        pixels = to_dtype(pixels, lookup.fill.dtype)
-        np.copyto(pixels, lookup.fill, where=outside)
-        if isinstance(some, slice):
-            return [pixels.swapaxes(0, 1)]
-        result = np.empty((*stored.shape[:2], *shape), pixels.dtype) if result is None else result
-        result[some] = pixels
-    return [result.swapaxes(0, 1)]
+    moved = moved_frames(
+        stored, padded, matrices, shape, offsets, blur, lookup.interpolation, lookup.fill
+    )
+    return [moved.swapaxes(0, 1)]
 
 
 def _covered(image: Image, lookup: _Lookup, block: Block) -> Mask:
@@ -285,7 +262,7 @@ def _source_window(
     shape: Sequence[int],
     halo: NDArray[np.int_],
 ) -> dict[str, slice]:
-    reached = _corners_under(matrices, shape)
+    reached = mapped_corners(matrices, shape)
     lows, highs = reached.min(axis=(0, 2)) - halo, reached.max(axis=(0, 2)) + halo
     if offsets is not None:
         others = (0, *range(2, offsets.ndim))
@@ -294,112 +271,6 @@ def _source_window(
         axis: slice(max(int(low), 0), min(int(high) + 2, grid.size(axis)))
         for axis, low, high in zip(space, lows, highs, strict=True)
     }
-
-
-def _corners_under(matrices: Float64Array, shape: Sequence[int]) -> Float64Array:
-    """Where each matrix takes the corners of a block: (frames, axes, corners)."""
-    return np.asarray(matrices[:, :-1, :-1] @ corners(shape).T + matrices[:, :-1, -1:])
-
-
-def _antialiasing(to_source: Float64Array) -> Float64Array:
-    """The blur, along each source axis, that sampling at these steps calls for."""
-    steps = np.linalg.norm(to_source[:-1, :-1], axis=1)
-    return np.where(steps > ALIASING_STEP, 0.5 * np.sqrt(np.abs(steps**2 - 1)), 0.0)
-
-
-def _are_whole(matrices: Float64Array, shape: Sequence[int]) -> Mask:
-    """Whether every pixel lands on a pixel centre."""
-    errors = _corners_under(matrices - np.rint(matrices), shape)
-    return np.asarray(np.abs(errors).max(axis=(1, 2)) < WHOLE_PIXEL_TOLERANCE)
-
-
-def _in_line(
-    stored: NDArray[Any], first_odd: int, offset: float, interpolation: Interpolation
-) -> NDArray[Any]:
-    """`stored` with every other row moved left by `offset`. The ends of those rows repeat."""
-    rows, width = stored[..., first_odd::2, :], stored.shape[-1]
-    whole = round(offset) if interpolation == "nearest" else floor(offset)
-    taps = [
-        rows[..., np.clip(np.arange(width) + whole + tap, 0, width - 1)] for tap in range(-1, 3)
-    ]
-    result, part = stored.copy(), offset - whole
-    if interpolation == "nearest" or not part:
-        result[..., first_odd::2, :] = taps[1]
-        return result
-    weights = (
-        cubic_weights(np.float32(part)) if interpolation == "cubic" else (0, 1 - part, part, 0)
-    )
-    with np.errstate(invalid="ignore"):
-        mixed = np.tensordot(np.array(weights, float), taps, 1)
-    mixed = mixed.clip(np.min(taps, axis=0), np.max(taps, axis=0))
-    # Missing data does not spread.
-    mixed = np.where(np.isfinite(mixed), mixed, taps[1 + round(part)])
-    result[..., first_odd::2, :] = to_dtype(mixed, stored.dtype)
-    return result
-
-
-def _copied(
-    stored: NDArray[Any], matrices: Float64Array, shape: Sequence[int], offsets: Float32Array | None
-) -> tuple[NDArray[Any], Mask]:
-    """The nearest stored values, which never pass through float32, and where there are none."""
-    if offsets is None and (matrices[:, :-1, :-1] == np.eye(len(shape))).all():
-        return _shifted(stored, np.floor(matrices[:, :-1, -1] + 0.5).astype(int), shape)
-    along, lift = np.indices(shape, sparse=True), (..., *(None,) * (len(shape) + 1))
-    outside = np.zeros((len(stored), 1, *shape), bool)
-    flat: Any = np.arange(prod(stored.shape[:2])).reshape(*stored.shape[:2], *(1,) * len(shape))
-    for axis, length in enumerate(stored.shape[2:]):
-        *steps, first = matrices[:, axis].T
-        moves = (step[lift] * index for step, index in zip(steps, along, strict=True) if step.any())
-        place = sum(moves, first[lift] + 0.5)
-        nearest = np.floor(place if offsets is None else place + offsets[:, axis, None])
-        outside |= (nearest < 0) | (nearest >= length)
-        flat = flat * length + nearest.clip(0, length - 1).astype(np.intp)
-    return stored.take(np.broadcast_to(flat, (*stored.shape[:2], *shape))), outside
-
-
-def _shifted(
-    stored: NDArray[Any], shifts: NDArray[np.int_], shape: Sequence[int]
-) -> tuple[NDArray[Any], Mask]:
-    pixels = np.zeros((*stored.shape[:2], *shape), stored.dtype)
-    outside = np.ones((len(stored), 1, *shape), bool)
-    starts = (-shifts).clip(0, shape)
-    stops = np.maximum((stored.shape[2:] - shifts).clip(0, shape), starts)
-    for frame, (start, stop, shift) in enumerate(zip(starts, stops, shifts, strict=True)):
-        there: Any = (frame, ..., *map(slice, start, stop))
-        pixels[there] = stored[frame][:, *map(slice, start + shift, stop + shift)]
-        outside[there] = False
-    return pixels, outside
-
-
-def _interpolated(
-    stored: NDArray[Any],
-    matrices: Float64Array,
-    shape: Sequence[int],
-    offsets: Float32Array | None,
-    blur: Float64Array,
-    interpolation: Interpolation,
-) -> tuple[NDArray[Any], Mask]:
-    """The interpolated values, missing where the nearest pixel is, and where there are none."""
-    finite, missing = stored, None
-    if stored.dtype.kind == "f" and not (known := np.isfinite(stored)).all():
-        finite, stored = stored[known], np.where(known, stored, np.nan)
-        missing = ~known.all(axis=1, keepdims=True)
-    # Wide dtypes would lose digits, or overflow, on their way to float32.
-    is_wide = stored.dtype != np.float32 and stored.dtype.itemsize > 2 and finite.size
-    scale = Scale.between(finite.min(), finite.max()) if is_wide else Scale()
-    values = scale.normalise(stored) if is_wide else stored.astype(np.float32, copy=False)
-    if missing is not None:
-        values = np.stack([fill_missing(frame)[0] for frame in values])
-    values = gaussian(values, [0, 0, *blur]) if blur.any() else values
-    samples = [
-        warp_frames(sample, matrices, shape, interpolation, offsets)
-        for sample in values.swapaxes(0, 1)
-    ]
-    pixels = samples[0][:, None] if len(samples) == 1 else np.stack(samples, axis=1)
-    outside = np.isnan(pixels[:, :1])
-    if missing is not None:
-        np.copyto(pixels, np.nan, where=_copied(missing, matrices, shape, offsets)[0])
-    return scale.restore(pixels) if is_wide else pixels, outside
 
 
 def _placed(source: Grid, target: Grid, space: str) -> Grid:
