@@ -73,3 +73,12 @@ def test_a_file_and_a_layer_get_one_guess(leading, stack):
     as_file = guess_axes("?" * len(leading) + "YX", shape, stack)
     assert as_file == guess_axes("?" * len(shape), shape, stack)
     check_axes(as_file[0], shape)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "spacing"),
+    [("ZYX", "YXC", (2, 0.5, 1)), ("YXC", "CYX", (1, 0.5, 1)), ("YXS", "TYX", (1, 0.5, 1))],
+)
+def test_rows_and_columns_can_be_renamed_as_channels_or_time(old, new, spacing):
+    image = Calibration.parse(new).apply(Image(np.zeros((20, 30, 3)), old, (2, 0.5, 0.5)))
+    assert (image.axes, image.spacing) == (new, spacing)

@@ -11,7 +11,7 @@ import numpy as np
 
 from napari_fovea.core.errors import InputError
 from napari_fovea.core.image.axes import check_axes, check_letters
-from napari_fovea.core.image.grid import Grid
+from napari_fovea.core.image.grid import Grid, affine_along
 from napari_fovea.core.image.image import Image
 from napari_fovea.core.image.units import PIXEL, parse_length
 
@@ -131,13 +131,7 @@ def _renamed(grid: Grid, axes: str) -> Grid:
     if "S" not in axes and grid.axes.endswith("S") and len(axes) == len(grid.axes) - 1:
         axes += "S"
     check_axes(axes, grid.shape)
-    affine, units = grid.affine, list(grid.units)
-    for place, (old, new) in enumerate(zip(grid.axes, axes, strict=True)):
-        if old != new and not {old, new} <= set("ZYX"):
-            # Selecting lays tilted planes flat, which zeroing the axis alone would shrink.
-            rest = replace(grid, affine=affine).select({old: 0}).affine
-            others = [index for index in range(len(axes) + 1) if index != place]
-            affine = np.eye(len(axes) + 1)
-            affine[np.ix_(others, others)] = rest
-            units[place] = PIXEL
-    return Grid(grid.shape, axes, affine, tuple(units))
+    pairs = enumerate(zip(grid.axes, axes, strict=True))
+    kept = [place for place, (old, new) in pairs if old == new or {old, new} <= set("ZYX")]
+    units = tuple(unit if place in kept else PIXEL for place, unit in enumerate(grid.units))
+    return Grid(grid.shape, axes, affine_along(grid.affine, kept, kept, len(axes)), units)

@@ -132,12 +132,20 @@ class Grid:
 
     def _rearranged(self, axes: str, shape: Sequence[int], source: NDArray[np.float64]) -> "Grid":
         shared = [axis for axis in axes if axis in self.axes]
-        old, new = ([*(order.index(axis) for axis in shared), -1] for order in (self.axes, axes))
-        affine = np.eye(len(axes) + 1)
-        affine[np.ix_(new, new)] = source[np.ix_(old, old)]
-        steps = source[:-1, old[:-1]]
-        if np.delete(steps, old[:-1], axis=0).any():
-            # A slice tilted out of the remaining world axes is laid flat, and keeps its lengths.
-            affine[np.ix_(new[:-1], new[:-1])] = np.linalg.cholesky(steps.T @ steps).T
+        old, new = ([order.index(axis) for axis in shared] for order in (self.axes, axes))
+        affine = affine_along(source, old, new, len(axes))
         units = dict(zip(self.axes, self.units, strict=True))
         return Grid(tuple(shape), axes, affine, tuple(units.get(axis, PIXEL) for axis in axes))
+
+
+def affine_along(
+    source: NDArray[np.float64], old: Sequence[int], new: Sequence[int], count: int
+) -> NDArray[np.float64]:
+    """An affine over `count` axes, with the `old` axes of `source` at the places `new`."""
+    affine = np.eye(count + 1)
+    affine[np.ix_([*new, -1], [*new, -1])] = source[np.ix_([*old, -1], [*old, -1])]
+    steps = source[:-1, list(old)]
+    if np.delete(steps, list(old), axis=0).any():
+        # A slice tilted out of the remaining world axes is laid flat, and keeps its lengths.
+        affine[np.ix_(new, new)] = np.linalg.cholesky(steps.T @ steps).T
+    return affine

@@ -139,10 +139,6 @@ def derived_flags(derive: Callable[..., Flags], *flags: Flags) -> Flags:
     return LazyFlags(partial(derive, *flags)) if is_lazy else derive(*flags)
 
 
-def reasons_in(flags: Flags) -> str:
-    return "; ".join(dict.fromkeys(flags.values()))
-
-
 def _chosen(grid: Grid, index: Index, axis: str) -> range:
     chosen = range(grid.size(axis))[index.get(axis, slice(None)) if axis in grid.axes else 0]
     return chosen if isinstance(chosen, range) else range(chosen, chosen + 1)
@@ -157,5 +153,5 @@ def _renumbered(times: range, channels: range, flags: Flags) -> Flags:
 
 
 def _on_every_frame(grid: Grid, flags: Flags) -> Flags:
-    reasons = reasons_in(flags)
+    reasons = "; ".join(dict.fromkeys(flags.values()))
     return {(at["T"], at["C"]): reasons for at in grid.positions("TC")} if reasons else {}

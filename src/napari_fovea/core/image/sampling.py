@@ -49,18 +49,13 @@ def sample_windows(grid: Grid, pixels: int = SAMPLE_PIXELS) -> list[Index]:
     ]
 
 
-def thumbnail_window(grid: Grid, side: int) -> dict[str, slice]:
-    """Every nth row and column, so that there are at most `side` of each."""
-    step = -(-max(grid.sizes("YX")) // side)
-    return dict.fromkeys("YX", slice(None, None, step))
-
-
 def read_thumbnail(
     image: Image, side: int, channel: int = 0, scale: Scale = UNSCALED
 ) -> Float32Array:
     """The middle frame and slice as (1 or 3 samples, Y, X), with at most `side` pixels a side."""
     middle = {axis: image.grid.size(axis) // 2 for axis in "TZ"}
-    return read(image, {**middle, "C": channel, **thumbnail_window(image.grid, side)}, "YX", scale)
+    every_nth = slice(None, None, -(-max(image.grid.sizes("YX")) // side))
+    return read(image, {**middle, "C": channel, "Y": every_nth, "X": every_nth}, "YX", scale)
 
 
 def value_range(image: Image) -> tuple[float, float]:
