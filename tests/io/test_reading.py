@@ -14,6 +14,9 @@ from medical_phantom import dataset, save
 from PIL import Image as Picture
 
 import napari_fovea as fovea
+from napari_fovea.core.image.metadata import Metadata
+from napari_fovea.core.image.padding import Padding
+from napari_fovea.core.image.pixels import covered_in
 from napari_fovea.io.cautions import FileWarning
 from napari_fovea.io.formats import can_read
 from napari_fovea.io.series import SeveralSeriesError
@@ -347,3 +350,20 @@ def test_the_formats_own_test_files(shared_data):
             assert np.asarray(image, float).mean() == pytest.approx(expected["mean"], 1e-4), name
         for axis, size in expected.get("spacing", {}).items():
             assert image.spacing[image.axes.index(axis)] == pytest.approx(size, 1e-3), name
+
+
+@pytest.mark.parametrize("largest_loaded", [0, 1 << 26])
+@pytest.mark.parametrize("samples", [(), (3,)])
+def test_slices_keep_their_padding_and_flags(tmp_path, monkeypatch, largest_loaded, samples):
+    monkeypatch.setattr("napari_fovea.io.read.LARGEST_LOADED", largest_loaded)
+    covered = np.indices((20, 24))[1] >= 5
+    dark = fovea.Image(np.zeros((20, 24, *samples), np.uint8))
+    moved = dark.changed(
+        padding=Padding.around(covered, "YX"), details=Metadata(flags={(0, 0): "blurred"})
+    )
+    for number, image in enumerate((dark, moved, dark)):
+        fovea.write(image, tmp_path / f"t{number}.ome.tif")
+    movie = fovea.read(tmp_path)
+    assert movie.flags == {(1, 0): "blurred"}
+    assert covered_in(movie, {"T": 0}, "YX").all()
+    np.testing.assert_array_equal(covered_in(movie, {"T": 1}, "YX"), covered)

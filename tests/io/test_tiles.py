@@ -2,8 +2,10 @@ import numpy as np
 import pytest
 import tifffile
 
+from napari_fovea.batch.protection import Protected
 from napari_fovea.core.errors import InputError
 from napari_fovea.io.tiles import open_tiles
+from napari_fovea.recipe.geometry import open_input
 
 CLEAN = """# Define the number of dimensions we are working on
 dim = 2
@@ -70,3 +72,15 @@ def test_a_doubtful_line_is_named(folder, line, words):
 def test_a_folder_may_hold_only_some_of_the_listed_tiles(folder):
     listed(folder, CLEAN + "t7.tif; ; (9, 9)")
     assert len(open_tiles(folder)) == 2
+
+
+def test_a_listed_tile_is_an_input_that_no_result_replaces(folder):
+    protected = Protected([listed(folder, CLEAN)])
+    protected.check(folder / "stitched.tif")
+    with pytest.raises(InputError, match="would change an input"):
+        protected.check(folder / "t2.tif")
+
+
+def test_a_recipe_takes_a_list_of_files_as_separate_tiles(folder):
+    tiles, _ = open_input([folder / "t2.tif", folder / "t1.tif"], "tiles", {}, "Z", as_tiles=True)
+    assert [tile.name for tile in tiles] == ["t2", "t1"]

@@ -10,16 +10,10 @@ from napari_fovea.batch.case_table import CASE_COLUMN, read_rows
 from napari_fovea.batch.folders import FolderSearch
 from napari_fovea.core.errors import InputError
 from napari_fovea.core.execution.progress import checkpoint
-from napari_fovea.io.formats import (
-    PathLike,
-    absolute,
-    split_name,
-)
+from napari_fovea.io.formats import PathLike, absolute, split_name
 from napari_fovea.io.read import list_series
+from napari_fovea.io.tiles import LIST_SUFFIX
 from napari_fovea.recipe.model import Recipe
-
-# That of a list of tiles, which stands for the folder that it is in.
-LIST_SUFFIX = ".txt"
 
 
 @dataclass(frozen=True)
@@ -145,6 +139,7 @@ def _each_series(case: Case, name: str) -> list[Case]:
 
 
 def _holder(path: Path) -> Path:
+    """A list of tiles stands for the folder that it is in."""
     return path.parent if path.suffix.lower() == LIST_SUFFIX else path
 
 

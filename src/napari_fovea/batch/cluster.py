@@ -85,15 +85,11 @@ class Cluster:
 
         futures, spread = {}, []
         for task in tasks:
-            if (
-                len(tasks) == 1
-                or sum(map(_bytes_in, task.case.inputs.values())) > LARGEST_WHOLE_CASE
-            ):
+            if len(tasks) == 1 or sum(map(_bytes_in, task.case.watched)) > LARGEST_WHOLE_CASE:
                 spread.append(task)
             else:
-                futures[self.client.submit(_draft_on_worker, _Sealed(start(task)), pure=False)] = (
-                    task
-                )
+                future = self.client.submit(_draft_on_worker, _Sealed(start(task)), pure=False)
+                futures[future] = task
         for future in as_completed(list(futures), loop=self.client.loop):
             task = futures.pop(future)
             try:

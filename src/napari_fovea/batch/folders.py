@@ -10,7 +10,7 @@ from napari_fovea.core.atomic import is_zarr
 from napari_fovea.core.errors import InputError
 from napari_fovea.core.execution.progress import checkpoint
 from napari_fovea.io.formats import DICOM_INDEX, can_read, file_format
-from napari_fovea.io.slices import Name
+from napari_fovea.io.slices import Name, natural_order
 from napari_fovea.io.tiles import CONFIGURATION, open_tiles
 
 NO_IMAGE = "not an image that Fovea opens"
@@ -55,7 +55,7 @@ class FolderSearch:
 
     def _entries(self, folder: Path) -> list[Path]:
         entries, state = [], BatchState(folder)
-        for entry in sorted(folder.iterdir(), key=lambda at: (Name.of(at).natural_order, at.name)):
+        for entry in sorted(folder.iterdir(), key=natural_order):
             if entry.name.startswith((".", "__MACOSX")) or entry.name in FILE_MANAGERS_OWN:
                 continue
             is_image = entry.is_dir() or can_read(entry)

@@ -1,20 +1,20 @@
 """The `fovea` command. Each subcommand is imported when it is called, so that help is quick."""
 
 import gc
-from importlib.metadata import version
 from pathlib import Path
 
 from cyclopts import App, Parameter
 
+from napari_fovea.core.version import this_version
 from napari_fovea.operations import PUBLIC
 
 GARBAGE_THRESHOLD = 200_000
 
 app = App(
     name="fovea",
-    help="Fuse, register, denoise and segment vessels, with no window.",
+    help="Fuse, register, stitch, denoise and segment vessels, with no window.",
     help_format="plaintext",
-    version=lambda: version("napari-fovea"),
+    version=this_version,
     default_parameter=Parameter(negative_iterable=(), negative_none=()),
 )
 

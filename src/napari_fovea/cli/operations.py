@@ -18,7 +18,7 @@ from napari_fovea.core import parameters as records
 from napari_fovea.core.errors import InputError
 from napari_fovea.core.operation import TRANSFORM, Operation
 from napari_fovea.io.formats import absolute, split_name
-from napari_fovea.io.slices import Name
+from napari_fovea.io.slices import natural_order
 from napari_fovea.io.write import ENDINGS
 from napari_fovea.operations import OPERATIONS
 from napari_fovea.recipe.model import FORMAT_VERSION
@@ -111,7 +111,7 @@ def _run(
     named, main = operation.slots, operation.main
     paths = expanded(given.pop(main))
     if operation.takes_tiles:  # A shell puts tile 10 before tile 2.
-        paths.sort(key=lambda path: (path.parent, Name.of(path).natural_order))
+        paths.sort(key=natural_order)
     common = {name: absolute(given.pop(name)) for name in named if given.get(name)}
     is_together = named[main].takes_several and not each
     is_together &= not operation.takes_tiles or is_one_tile(paths[0])

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from napari_fovea.io.formats import absolute
-from napari_fovea.io.slices import Name
+from napari_fovea.io.slices import natural_order
 
 
 def expanded(paths: Iterable[Path]) -> list[Path]:
@@ -17,4 +17,4 @@ def _matches(path: Path) -> list[Path]:
     if path.exists():
         return []
     found = map(Path, glob.glob(str(path).replace("[", "[[]")))  # noqa: PTH207
-    return sorted(found, key=lambda match: (match.parent, Name.of(match).natural_order))
+    return sorted(found, key=natural_order)

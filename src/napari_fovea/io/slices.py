@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from math import prod
+from math import inf, prod
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +15,11 @@ from numpy.typing import NDArray
 from napari_fovea.core.errors import InputError
 from napari_fovea.core.execution.progress import staged_map
 from napari_fovea.core.image import Image
-from napari_fovea.core.image.arrays import Window, computed
+from napari_fovea.core.image.arrays import Window, computed, with_axes
 from napari_fovea.core.image.axes import AXIS_WORDS, UNNAMED, guess_axes
+from napari_fovea.core.image.grid import Grid
 from napari_fovea.core.image.metadata import Metadata
+from napari_fovea.core.image.padding import AXES, Padding
 from napari_fovea.io import formats
 from napari_fovea.io.cautions import caution
 from napari_fovea.io.headers.steps import MOST_JITTER
@@ -48,14 +50,16 @@ class Name:
         suffix = self.path.suffix.lower()
         return "#".join(self.words) + {".tiff": ".tif", ".jpeg": ".jpg"}.get(suffix, suffix)
 
-    @property
-    def natural_order(self) -> list[tuple[str, float]]:
-        return list(zip(self.words, (*self.numbers, float("-inf")), strict=True))
+
+def natural_order(path: Path) -> tuple[Path, list[tuple[str, float]], str]:
+    """A sorting key, folder by folder, under which "s2" comes before "s10"."""
+    name = Name.of(path)
+    return path.parent, list(zip(name.words, (*name.numbers, -inf), strict=True)), path.name
 
 
 def series_in(folder: Path, files: list[Path]) -> list[Series]:
     """The numbered files in natural order. Lone pictures beside them are strays."""
-    names = sorted(map(Name.of, files), key=lambda name: name.natural_order)
+    names = list(map(Name.of, sorted(files, key=natural_order)))
     by_pattern = defaultdict(list)
     for name in names:
         by_pattern[name.pattern].append(name)
@@ -132,8 +136,9 @@ def stacked(folder: Path, files: list[Path], counts: dict[str, int] | None = Non
     """These files, in the order given. `counts` has the length of each axis that they make."""
     counts = counts or {UNNAMED: len(files)}
     with loading_up_to(0):
-        first, *others = staged_map(formats.load, files)
-    for path, other in zip(files[1:], others, strict=True):
+        images = staged_map(formats.load, files)
+    first = images[0]
+    for path, other in zip(files, images, strict=True):
         if _kind(other) != _kind(first):
             raise InputError(
                 f"'{path.name}' is {_kind(other)} but '{files[0].name}' is {_kind(first)}, so "
@@ -147,14 +152,41 @@ def stacked(folder: Path, files: list[Path], counts: dict[str, int] | None = Non
     decode = partial(_decode, prod(part) * first.dtype.itemsize)
     planes = [Plane(File.at(path), decode) for path in files]
     data = stack_planes(planes, tuple(counts.values()), first.shape, first.dtype, part)
-    details = replace(first.details, guessed_axes=guessed + first.details.guessed_axes)
-    if "C" in axes and "C" not in first.axes:
-        each = [image.details for image in (first, *others)][
-            :: prod(shape[axes.index("C") + 1 : len(counts)])
-        ]
-        details = replace(details, window=(), **_channels(each[: shape[axes.index("C")]]))
-    grid = replace(first.grid.reordered(axes), shape=shape)
-    return first.changed(grid=grid, data=data, details=details)
+    grid, leading = replace(first.grid.reordered(axes), shape=shape), axes[: len(counts)]
+    flags = {
+        (place.get("T", time), place.get("C", channel)): reason
+        for place, image in zip(grid.positions(leading), images, strict=True)
+        for (time, channel), reason in image.flags.items()
+    }
+    details = replace(first.details, guessed_axes=guessed + first.details.guessed_axes, flags=flags)
+    if "C" in leading:
+        each = images[:: prod(shape[axes.index("C") + 1 : len(counts)])][: grid.size("C")]
+        details = replace(details, window=(), **_channels([one.details for one in each]))
+    padding = _padding(planes, images, grid, part)
+    return first.changed(grid=grid, data=data, details=details, padding=padding)
+
+
+def _padding(
+    planes: Sequence[Plane], images: Sequence[Image], grid: Grid, part: Sequence[int]
+) -> Padding | None:
+    """That of the slices, such as the borders of registered sections, as one outline."""
+    if (fill := next((one.padding.fill for one in images if one.padding), None)) is None:
+        return None
+    own = images[0].axes
+    outlines = [
+        replace(plane, decode=partial(_outline, image))
+        for plane, image in zip(planes, images, strict=True)
+    ]
+    shape = images[0].grid.sizes(own.replace("S", ""))
+    part = [side for axis, side in zip(own, part, strict=True) if axis != "S"]
+    covered = stack_planes(outlines, grid.shape[: -len(own)], shape, bool, part)
+    return Padding.around(covered, grid.axes.replace("S", ""), fill)
+
+
+def _outline(image: Image, _path: Path, window: Window) -> NDArray[Any]:
+    axes = image.axes.replace("S", "")
+    part = image.select(dict(zip(axes, window, strict=True)))
+    return with_axes(computed((part.padding or Padding(0)).inside(part.grid)), AXES, axes)
 
 
 def _channels(each: Sequence[Metadata]) -> dict[str, Any]:

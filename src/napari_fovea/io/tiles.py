@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 
@@ -18,9 +19,10 @@ from napari_fovea.io.formats import PathLike
 from napari_fovea.io.lazy import loading_up_to
 from napari_fovea.io.read import LARGEST_LOADED, read_tiles
 from napari_fovea.io.series import choose
-from napari_fovea.io.slices import Name
+from napari_fovea.io.slices import Name, natural_order
 
 CONFIGURATION = "TileConfiguration.txt"
+LIST_SUFFIX = ".txt"
 # The name of a file, a series number that may be empty, and (x, y) or (x, y, z) in pixels.
 ENTRY = re.compile(
     r'"?(?P<name>[^;"]+)"?\s*;\s*(?P<series>\d*)\s*;\s*"?\((?P<place>[^()]*)\)"?[\s;]*(#.*)?'
@@ -44,14 +46,14 @@ def open_tiles(path: PathLike) -> list[Image]:
         Each with its stage position in its affine, where that is known.
     """
     path = formats.absolute(path)
-    if path.suffix.lower() == ".txt":
+    if path.suffix.lower() == LIST_SUFFIX:
         return _configured(path, all_of_them=True)
     if not path.is_dir() or is_zarr(path):
         return read_tiles(path)
     for file in path.iterdir():
         if file.name.casefold() == CONFIGURATION.casefold():
             return _configured(file, all_of_them=False)
-    names = sorted(map(Name.of, formats.files_in(path)), key=lambda name: name.natural_order)
+    names = list(map(Name.of, sorted(formats.files_in(path), key=natural_order)))
     if not names:
         raise InputError(f"'{path.name}' holds no images: choose the folder that the tiles are in.")
     counts = Counter(name.pattern for name in names)
@@ -67,6 +69,14 @@ def open_tiles(path: PathLike) -> list[Image]:
     return staged_map(lambda name: _opened(name.path, None, len(names)), names)
 
 
+def listed_in(path: Path) -> list[Path]:
+    """The files that `path` names, if it is a list of tiles that can be read."""
+    if path.suffix.lower() == LIST_SUFFIX:
+        with suppress(InputError):
+            return [file for file, *_ in _listed(path, all_of_them=False)]
+    return []
+
+
 def _opened(path: Path, series: int | None, count: int) -> Image:
     """One of `count` tiles, which are loaded if all together are small."""
     name = formats.split_name(path)[0] + (f" {series}" if series else "")
@@ -75,6 +85,11 @@ def _opened(path: Path, series: int | None, count: int) -> Image:
 
 
 def _configured(path: Path, all_of_them: bool) -> list[Image]:
+    found = _listed(path, all_of_them)
+    return staged_map(lambda entry: _placed(_opened(*entry[:2], len(found)), entry[2]), found)
+
+
+def _listed(path: Path, all_of_them: bool) -> list[tuple[Path, int | None, list[float]]]:
     """Without `all_of_them`, the tiles that are not in the folder are left out."""
     beside = {file.name.casefold(): file for file in path.parent.iterdir()} if path.exists() else {}
     found, missing = [], []
@@ -91,8 +106,7 @@ def _configured(path: Path, all_of_them: bool) -> list[Image]:
             f"{len(missing)} of the tiles in '{path.name}' are missing, such as '{missing[0]}': "
             "put them beside it, or choose its folder to stitch those that are there."
         )
-    tiles = staged_map(lambda entry: _opened(*entry[:2], len(found)), found)
-    return [_placed(tile, entry[2]) for tile, entry in zip(tiles, found, strict=True)]
+    return found
 
 
 def _entries(path: Path) -> list[tuple[str, int | None, list[float]]]:

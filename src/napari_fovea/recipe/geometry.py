@@ -42,16 +42,16 @@ def open_input(
     `stack` is what a lone unnamed axis is taken for.
     """
     calibration, series = calibration_of(geometry), geometry.get("series")
-    if isinstance(given, str | os.PathLike):
-        if as_tiles:
-            images = read_tiles(given, series=series) if series else open_tiles(given)
-        else:
-            images = [read(given, series=series, suv=geometry.get("suv", False))]
-    elif isinstance(given, Sequence) and not hasattr(given[0], "shape"):
-        images = [read(cast(Sequence[PathLike], given), series=series)]
-    else:
-        arrays: Any = given if as_tiles and isinstance(given, Sequence) else [given]
+    is_list = isinstance(given, Sequence) and not isinstance(given, str)
+    items: list[Any] = list(cast(Sequence[Any], given)) if is_list else [given]
+    if not all(isinstance(item, str | os.PathLike) for item in items):
+        arrays = items if as_tiles else [given]
         images = [_named(array, name, calibration.axes, stack) for array in arrays]
+    elif as_tiles and items:
+        found = (read_tiles(path, series=series) if series else open_tiles(path) for path in items)
+        images = [tile for tiles in found for tile in tiles]
+    else:
+        images = [read(items, series=series, suv=geometry.get("suv", False))]
     first = images[0]
     is_guessed = first.details.guessed_axes and not calibration.axes
     if is_guessed and "Z" in first.details.guessed_axes and stack not in first.axes:

@@ -6,6 +6,7 @@ from medical_phantom import dataset, item, save
 
 import napari_fovea as fovea
 from napari_fovea.io.cautions import FileWarning
+from napari_fovea.recipe.geometry import open_input
 
 PLANE = np.arange(480, dtype=np.uint16).reshape(20, 24)
 DETECTOR = {"Modality": "XA", "ImagerPixelSpacing": [0.3, 0.3]}
@@ -45,9 +46,10 @@ def test_sizes_are_those_in_the_patient(tmp_path, fields):
     assert opened(tmp_path, **DETECTOR, **fields).spacing == pytest.approx((0.2, 0.2))
 
 
-def test_a_size_at_the_detector_alone_is_no_calibration(tmp_path):
+@pytest.mark.parametrize("repeated", [{}, {"PixelSpacing": [0.3, 0.3]}])
+def test_a_size_at_the_detector_alone_is_no_calibration(tmp_path, repeated):
     with pytest.warns(FileWarning, match=r"0\.3 mm.*detector"):
-        assert not opened(tmp_path, **DETECTOR).grid.is_calibrated
+        assert not opened(tmp_path, **DETECTOR, **repeated).grid.is_calibrated
     assert opened(tmp_path, PixelAspectRatio=[3, 2]).spacing == (1.5, 1)
 
 
@@ -203,3 +205,9 @@ def test_suv_is_not_made_up(tmp_path):
     with pytest.raises(fovea.InputError, match="weight"):
         pet(tmp_path, PatientWeight=None)
     assert fovea.read(tmp_path).details.intensity_unit == "BQML"
+
+
+def test_a_recipe_reads_a_list_of_files_in_suv(tmp_path):
+    pet(tmp_path)
+    (image,), _ = open_input(sorted(tmp_path.iterdir()), "pet", {"suv": True}, "Z")
+    assert image.details.intensity_unit == "SUV"

@@ -29,13 +29,11 @@ def pixel_size(fields: DicomFields) -> DicomPixelSize:
     if detector:
         if factor := _magnification(fields):
             return DicomPixelSize((detector[0] / factor, detector[1] / factor))
-        known = (
+        return _unsized(
+            detector,
             f"gives its pixel size ({detector[1]:.3g} mm) only at the detector, where the patient "
-            "is magnified"
+            "is magnified, so it opens in pixels: give a size if you know one",
         )
-        if stated:
-            return DicomPixelSize(stated, doubt=f"{known}, so lengths come out too long")
-        return _unsized(detector, f"{known}, so it opens in pixels: give a size if you know one")
     return _of_ultrasound(fields) or _unsized(_positive(fields, "PixelAspectRatio") or (1, 1))
 
 

@@ -22,7 +22,7 @@ from napari_fovea.io.headers.steps import AxisStep, measured_step, placed_grid, 
 from napari_fovea.io.lazy import Plane, stack_planes
 from napari_fovea.io.series import Series, size_text
 from napari_fovea.io.slabs import in_storage_order
-from napari_fovea.io.slices import Name
+from napari_fovea.io.slices import natural_order
 
 
 @contextmanager
@@ -32,7 +32,7 @@ def opened(path: Path) -> Iterator[list[Series]]:
 
 def series_in(source: Path, files: list[Path]) -> list[Series]:
     """`source` is the file or folder that messages name."""
-    files = sorted(files, key=lambda file: Name.of(file).natural_order)
+    files = sorted(files, key=natural_order)
     frames = [frame for found in staged_map(frames_of, files) for frame in found]
     if not frames:
         raise InputError(f"'{source.name}' is DICOM without an image: choose an image series.")
