@@ -1,4 +1,4 @@
-"""Fuse, register, denoise and segment vessels. Names load on use, so napari starts no slower."""
+"""Fuse, register, stitch, denoise and segment vessels. Names load on use, to start quickly."""
 
 from typing import TYPE_CHECKING
 

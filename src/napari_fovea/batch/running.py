@@ -112,15 +112,15 @@ def run_batch(
     """
     require_known(file_format, get_args(FileFormat), "format")
     state, endings = BatchState(absolute(out)), file_endings(recipe, f".{file_format}")
-    left_out = list(cases.left_out) if isinstance(cases, Cases) else []
-    cases = _without_own_results(cases, state, tuple(endings.values()), left_out)
-    cases = [case.in_series_of(recipe) for case in cases]
+    found = _without_own_results(cases, state, tuple(endings.values()))
+    cases, left_out = [case.in_series_of(recipe) for case in found], found.left_out
     protected = Protected([*recipe.files, *(at for case in cases for at in case.inputs.values())])
     batch = _Batch(recipe, state, endings, protected, overwrite)
     for name in report.file_names(recipe):
         batch.require_free(name, report.OWNER)
     with connected(scheduler) as cluster, state.opened():
-        records, tasks = batch.plan(cases)
+        stored = state.records()
+        records, tasks = batch.plan(cases, stored)
         with stage(0, 0.99), closing(batch.drafted(tasks, cluster)) as drafted:
             for place in range(len(tasks)):
                 with stage(place / len(tasks), (place + 1) / len(tasks)):
@@ -129,7 +129,7 @@ def run_batch(
                 on_case(record)
         in_order = [records[case.identity] for case in cases]
         drafts = report.write_drafts(recipe, cases, in_order, left_out, state)
-        set_aside = batch.publish_report(drafts, in_order)
+        set_aside = batch.publish_report(drafts, in_order, stored)
     page = state.out / report.PAGE
     return BatchResult(in_order, len(cases) - len(tasks), page, left_out, set_aside)
 
@@ -146,9 +146,11 @@ class _Batch:
         self.protected.check(self.state.out / name)
         self.state.require_free(name, owner, self.overwrite)
 
-    def plan(self, cases: Sequence[Case]) -> tuple[dict[str, Record], list[Task]]:
+    def plan(
+        self, cases: Sequence[Case], stored: Mapping[str, Record]
+    ) -> tuple[dict[str, Record], list[Task]]:
         """Each case's earlier record, and a task for each case that is not up to date."""
-        stored, tasks = self.state.records(), []
+        tasks = []
         taken = {record.name.casefold() for record in stored.values()}
         records = earlier_records(cases, stored.values())
         method = as_toml(self.recipe, names_only=True), [*map(stamp, self.recipe.files)]
@@ -158,7 +160,7 @@ class _Batch:
             fingerprint = digest(method_digest, [*map(stamp, case.watched)])
             old = records.get(case.identity) or self._in_version_1(case, stored)
             place = digest(case.identity)
-            if old and old.fingerprint == fingerprint and self._stands(old):
+            if old and old.fingerprint == fingerprint and self._is_finished(old):
                 if old.place != place:
                     self.state.keep(replace(old, place=place))
                 continue
@@ -174,7 +176,9 @@ class _Batch:
         cut_off = {key for key, record in stored.items() if record.status == "started"}
         return records, sorted(tasks, key=lambda task: task.record.identity in cut_off)
 
-    def publish_report(self, drafts: Sequence[Path], records: Sequence[Record]) -> list[str]:
+    def publish_report(
+        self, drafts: Sequence[Path], records: Sequence[Record], stored: Mapping[str, Record]
+    ) -> list[str]:
         """Tables on other cases, or from other steps, are results too, so they are set aside."""
         subjects = {
             *(at.identity for at in records),
@@ -182,7 +186,7 @@ class _Batch:
             *(at.operation for at in self.recipe.steps),
         }
         # Version 1 did not say what its tables were about.
-        earlier = self.state.covered() or self.state.records().keys()
+        earlier = self.state.covered() or set(stored)
         names = [draft.name for draft in drafts]
         set_aside = [] if earlier <= subjects else self.state.set_aside(names, report.OWNER)
         for draft in drafts:
@@ -198,7 +202,7 @@ class _Batch:
         ready = []
         for task in tasks:
             try:
-                self._require_room(task)
+                self._require_free_names(task)
             except InputError as error:
                 yield task, failed(task.record, error)
             else:
@@ -213,7 +217,7 @@ class _Batch:
         record = drafts.record
         if drafts.folder:
             try:
-                self._require_room(task)
+                self._require_free_names(task)
             except InputError as error:
                 return self.commit(task, failed(task.record, error))
             if task.record.content not in ("", record.content) and not self.overwrite:
@@ -234,7 +238,7 @@ class _Batch:
         return record
 
     def _in_version_1(self, case: Case, stored: Mapping[str, Record]) -> Record | None:
-        """That knew a case by its name or its paths alone, so its recipe and inputs must agree."""
+        """Version 1 knew a case by its name or paths alone, so recipe and inputs must agree."""
         paths = "\n".join(map(str, case.inputs.values()))
         if (record := stored.get(case.name) or stored.get(paths)) is None:
             return None
@@ -247,21 +251,18 @@ class _Batch:
         self.state.keep(task.record)
         return task
 
-    def _require_room(self, task: Task) -> None:
+    def _require_free_names(self, task: Task) -> None:
         for name in task.files.values():
             self.require_free(name, task.record.identity)
 
-    def _stands(self, record: Record) -> bool:
+    def _is_finished(self, record: Record) -> bool:
         """A failure is tried again, since its cause may lie outside the case."""
         return record.status not in ("started", "failed") and self.state.is_whole(record)
 
 
 def _without_own_results(
-    cases: Sequence[Case],
-    state: BatchState,
-    endings: tuple[str, ...],
-    left_out: list[tuple[str, str]],
-) -> list[Case]:
+    cases: Sequence[Case], state: BatchState, endings: tuple[str, ...]
+) -> Cases:
     """Where results lie among their inputs, the same command finds them too the next time."""
 
     def is_own(path: Path) -> bool:
@@ -269,9 +270,10 @@ def _without_own_results(
         return is_like and state.has_written(path.name)
 
     own = {case.identity for case in cases if all(map(is_own, case.inputs.values()))}
-    left_out += [(case.name, EARLIER_RESULT) for case in cases if case.identity in own]
+    left_out = cases.left_out if isinstance(cases, Cases) else []
+    results = [(case.name, EARLIER_RESULT) for case in cases if case.identity in own]
     if kept := [case for case in cases if case.identity not in own]:
-        return kept
+        return Cases(kept, left_out + results)
     raise InputError("There is no input but this batch's own results: choose another folder.")
 
 

@@ -22,7 +22,6 @@ from napari_fovea.core.version import this_version
 from napari_fovea.io.cautions import collected_cautions
 from napari_fovea.io.scratch import DiskExecutor
 from napari_fovea.io.write import write
-from napari_fovea.operations import OPERATIONS
 from napari_fovea.recipe.model import Recipe
 from napari_fovea.recipe.running import RecipeResult, UnreliableError, run_recipe
 
@@ -40,7 +39,7 @@ MOST_PICTURES = 4
 
 @dataclass(frozen=True)
 class Task:
-    """`files` names the file for each result that is saved. StagedResults go under `scratch`."""
+    """`files` names the file for each result that is saved. Drafts go under `scratch`."""
 
     recipe: Recipe
     case: Case
@@ -131,9 +130,9 @@ def _draft(task: Task, spread: Spread | None) -> StagedResults:
 
 
 def _require_whole_numbers(recipe: Recipe) -> None:
-    """What the writer would refuse only after the work."""
+    """Refuse floats for PNG now, since its writer would do so only after the work."""
     for step in recipe.steps:
-        record = parameters(OPERATIONS[step.operation].function).get("output_type")
+        record = parameters(step.entry.function).get("output_type")
         chosen = record and step.settings.get("output_type", record.default)
         if step.result in recipe.save and chosen == "float32":
             raise InputError(

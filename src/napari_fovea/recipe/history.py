@@ -31,9 +31,9 @@ References = Mapping[str, str | list[str]]
 class History:
     """Inputs and steps under keys that no others have, so that histories can be joined.
 
-    `names` are words for the inputs, never a layer's name, which may be a patient's.
-    `channels` has all the channels of each image that
-    was split. `notes` say, by the key of a step, what it used that belongs to one image alone.
+    `names` are words for the inputs, never a layer's name, which may be a patient's. `channels`
+    has all the channels of each image that was split. `notes` say, by the key of a step, what it
+    used that belongs to one image alone.
     """
 
     inputs: dict[str, Geometry] = field(default_factory=dict)

@@ -5,6 +5,7 @@ A *reference* names an input, a step's result, or a part of that, as in "aligned
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -73,10 +74,10 @@ class Recipe:
         values = (value for step in self.steps for value in step.settings.values())
         return [value for value in values if isinstance(value, Path)]
 
-    @property
-    def passed_on(self) -> set[str]:
+    @cached_property
+    def passed_on(self) -> frozenset[str]:
         """The references that some step takes."""
-        return {name for step in self.steps for name in step.uses}
+        return frozenset(name for step in self.steps for name in step.uses)
 
     def with_geometry(self, **geometry: Any) -> "Recipe":
         """This recipe with other axes, pixel size, unit, series or `suv` for all its inputs."""

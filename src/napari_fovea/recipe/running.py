@@ -120,7 +120,7 @@ def run_recipe(
     share = (1 - OPENING_SHARE) / len(recipe.steps)
     for place, step in enumerate(recipe.steps):
         start = OPENING_SHARE + place * share
-        is_needed = recipe.passed_on & step.gives.keys()
+        is_needed = not recipe.passed_on.isdisjoint(step.gives)
         with (
             stage(start, start + share),
             executed_by(between_steps) if is_needed else nullcontext(),

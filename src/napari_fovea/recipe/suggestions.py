@@ -6,7 +6,7 @@ from difflib import get_close_matches
 
 from napari_fovea.core.errors import InputError
 
-LEAST_LIKENESS = 0.5
+LEAST_SIMILARITY = 0.5
 
 
 def require_known(name: object, known: Collection[str], what: str) -> None:
@@ -21,7 +21,7 @@ def require_known(name: object, known: Collection[str], what: str) -> None:
 
 def nearest_name(name: str, known: Collection[str]) -> str | None:
     by_lower_case = {each.lower(): each for each in known}
-    nearest = get_close_matches(name.lower(), by_lower_case, 1, LEAST_LIKENESS)
+    nearest = get_close_matches(name.lower(), by_lower_case, 1, LEAST_SIMILARITY)
     return by_lower_case[nearest[0]] if nearest else None
 
 
