@@ -13,6 +13,7 @@ from scipy import fft
 
 from napari_fovea.core.execution.parallel import kernel, over_rows
 from napari_fovea.core.image.arrays import Float32Array
+from napari_fovea.core.numerics.subroutines import subroutine
 from napari_fovea.core.numerics.transforms import Affine, Float64Array
 from napari_fovea.registration.similarity.frames import Frame
 
@@ -126,9 +127,10 @@ def patch_sums(fixed: Float32Array, warped: Float32Array, sides: Sequence[int]) 
     lift, terms = (1,) * (3 - fixed.ndim), SLOPES + fixed.ndim
     counts = [-(-length // side) for length, side in zip(fixed.shape, sides, strict=True)]
     sums = np.empty((*lift, *counts, terms, terms))
-    volumes = (values.reshape(*lift, *fixed.shape) for values in (fixed, warped))
-    rows = prod(counts[:-1])
-    over_rows(_sum_patch_rows, rows, fixed.size // rows, *volumes, np.array([*lift, *sides]), sums)
+    rows, sizes = prod(counts[:-1]), ((*lift, *fixed.shape), (*lift, *map(int, sides)))
+    over_rows(
+        _sum_patch_rows, rows, fixed.size // rows, fixed.ravel(), warped.ravel(), *sizes, sums
+    )
     return sums.reshape(*counts, terms, terms)
 
 
@@ -141,7 +143,8 @@ def normal_equations(sums: Float64Array | Float32Array, measure: Metric) -> Norm
         np.zeros((count, ndim, ndim)),
         np.zeros(count),
     )
-    _linearise(flat, measure.tolerance, measure.polarity, gradient, hessian, local)
+    scratch = np.empty(flat.shape[1:])
+    _linearise(flat, measure.tolerance, measure.polarity, scratch, gradient, hessian, local)
     return NormalEquations(gradient, hessian, local, flat[:, COUNT, COUNT].copy())
 
 
@@ -159,65 +162,80 @@ def _contrast_weights(sums: Float64Array) -> Float64Array:
 def _sum_patch_rows(
     fixed: Float32Array,
     warped: Float32Array,
-    sides: Float64Array,
+    shape: tuple[int, int, int],
+    sides: tuple[int, int, int],
     sums: Float64Array,
     start: int,
     stop: int,
 ) -> None:
-    depth, height, width = fixed.shape
-    count = sums.shape[3]
-    terms, columns = (
-        np.empty((count, width), np.float32),
-        np.empty((count, count, width), np.float32),
-    )
-    flat = columns.reshape(-1)
+    (depth, height, width), (deep, high, wide) = shape, sides
+    _, bands, patches, count, _ = sums.shape
+    terms = np.empty((SLOPES + 3, width), np.float32)
+    products = np.empty(count * (count + 1) // 2 * width, np.float32)
     for line in range(start, stop):
-        layer, band = divmod(line, sums.shape[1])
-        for place in range(len(flat)):
-            flat[place] = 0
-        for plane in range(layer * sides[0], min((layer + 1) * sides[0], depth)):
-            for row in range(band * sides[1], min((band + 1) * sides[1], height)):
-                _fill_terms(fixed, warped, plane, row, terms)
-                for first in range(count):
-                    for second in range(first + 1):
-                        for x in range(width):
-                            columns[first, second, x] += terms[first, x] * terms[second, x]
+        layer, band, at = line // bands, line % bands, 0
+        for place in range(len(products)):
+            products[place] = 0
+        for plane in range(layer * deep, min((layer + 1) * deep, depth)):
+            for row in range(band * high, min((band + 1) * high, height)):
+                _fill_terms(fixed, warped, shape, plane, row, count, terms)
+                _add_products(terms, count, products)
         for first in range(count):
             for second in range(first + 1):
-                for patch in range(sums.shape[2]):
-                    value = 0.0
-                    for x in range(patch * sides[2], min((patch + 1) * sides[2], width)):
-                        value += columns[first, second, np.uintp(x)]
-                    sums[layer, band, patch, first, second] = value
-                    sums[layer, band, patch, second, first] = value
+                for patch in range(patches):
+                    total = 0.0
+                    for x in range(at + patch * wide, at + min((patch + 1) * wide, width)):
+                        total += products[np.uintp(x)]
+                    sums[layer, band, patch, first, second] = total
+                    sums[layer, band, patch, second, first] = total
+                at += width
 
 
-@kernel
+@subroutine
 def _fill_terms(
-    fixed: Float32Array, warped: Float32Array, plane: int, row: int, terms: Float32Array
+    fixed: Float32Array,
+    warped: Float32Array,
+    shape: tuple[int, int, int],
+    plane: int,
+    row: int,
+    count: int,
+    terms: Float32Array,
 ) -> None:
     """One row of every term, all zero where any is missing."""
-    depth, height, width = fixed.shape
-    last, half, zero = len(terms) - 1, np.float32(0.5), np.float32(0)
-    front, back = max(plane - 1, 0), min(plane + 1, depth - 1)
-    above, below = max(row - 1, 0), min(row + 1, height - 1)
-    for x in range(width - 2):
-        terms[last, x + 1] = half * (fixed[plane, row, x + 2] - fixed[plane, row, x])
-    terms[last, 0] = fixed[plane, row, min(1, width - 1)] - fixed[plane, row, 0]
-    terms[last, -1] = fixed[plane, row, -1] - fixed[plane, row, max(width - 2, 0)]
-    for x in range(width):
-        # In a plane, the next loops write over this.
-        terms[last - 2, x] = half * (fixed[back, row, x] - fixed[front, row, x])
-    for x in range(width):
-        terms[last - 1, x] = half * (fixed[plane, below, x] - fixed[plane, above, x])
-    for x in range(width):
-        terms[FIXED, x], terms[WARPED, x] = fixed[plane, row, x], warped[plane, row, x]
-    for x in range(width):
-        total = terms[FIXED, x] + terms[WARPED, x] + terms[SLOPES, x]
-        terms[COUNT, x] = np.float32(not np.isnan(total + terms[last - 1, x] + terms[last, x]))
-    for term in range(1, len(terms)):
-        for x in range(width):
-            terms[term, x] = terms[term, x] if terms[COUNT, x] else zero
+    depth, height, width = shape
+    half, zero, first = np.float32(0.5), np.float32(0), np.uintp((plane * height + row) * width)
+    above, below = np.uintp(width * (row > 0)), np.uintp(width * (row < height - 1))
+    front = np.uintp(height * width * (plane > 0))
+    back = np.uintp(height * width * (plane < depth - 1))
+    # In a plane the slope in depth goes to a spare row.
+    to_x, to_y = np.uintp(count - 1), np.uintp(count - 2)
+    to_z = np.uintp(SLOPES if count == len(terms) else count)
+    begin = 0
+    for end in (int(width > 0), width - 1, width):  # Slopes are one-sided in the outer columns.
+        left, right = np.uintp(begin > 0), np.uintp(end < width)
+        share = half if left & right else np.float32(1)
+        for x in range(np.uintp(begin), np.uintp(end)):
+            at = first + x
+            own, other, across = fixed[at], warped[at], fixed[at + right] - fixed[at - left]
+            down, deep = fixed[at + below] - fixed[at - above], fixed[at + back] - fixed[at - front]
+            total = own + other + across + down + deep
+            terms[COUNT, x] = total == total
+            terms[FIXED, x] = own if total == total else zero
+            terms[WARPED, x] = other if total == total else zero
+            terms[to_x, x] = share * across if total == total else zero
+            terms[to_y, x] = half * down if total == total else zero
+            terms[to_z, x] = half * deep if total == total else zero
+        begin = end
+
+
+@subroutine
+def _add_products(terms: Float32Array, count: int, products: Float32Array) -> None:
+    at, width = np.uintp(0), np.uintp(terms.shape[1])
+    for first in range(count):
+        for second in range(first + 1):
+            for x in range(width):
+                products[at + x] += terms[first, x] * terms[second, x]
+            at += width
 
 
 @kernel
@@ -225,12 +243,12 @@ def _linearise(
     sums: Float64Array,
     tolerance: float,
     polarity: int,
+    covariance: Float64Array,
     gradient: Float64Array,
     hessian: Float64Array,
     ncc: Float64Array,
 ) -> None:
     terms, ndim = sums.shape[1], gradient.shape[1]
-    covariance = np.empty((terms, terms))
     for patch in range(len(sums)):
         pixels = sums[patch, COUNT, COUNT]
         if pixels < 2 * terms:
@@ -239,9 +257,13 @@ def _linearise(
             for second in range(terms):
                 means = sums[patch, COUNT, first] * sums[patch, COUNT, second] / pixels
                 covariance[first, second] = (sums[patch, first, second] - means) / pixels
-        fixed_variance = max(covariance[FIXED, FIXED], VARIANCE_FLOOR)
-        spread = np.sqrt(fixed_variance * max(covariance[WARPED, WARPED], VARIANCE_FLOOR))
-        ncc[patch] = local = min(max(covariance[FIXED, WARPED] / spread, -1.0), 1.0)
+        # `min` and `max` of floats would each be compiled as a function.
+        own, seen = covariance[FIXED, FIXED], covariance[WARPED, WARPED]
+        fixed_variance = own if own > VARIANCE_FLOOR else VARIANCE_FLOOR
+        spread = np.sqrt(fixed_variance * (seen if seen > VARIANCE_FLOOR else VARIANCE_FLOOR))
+        local = covariance[FIXED, WARPED] / spread
+        local = -1.0 if local < -1 else 1.0 if local > 1 else local
+        ncc[patch] = local
         if local * polarity < 0:
             continue
         weight = pixels * local / (1 + tolerance - local * local)

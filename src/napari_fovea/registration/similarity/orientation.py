@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from napari_fovea.core.execution.parallel import kernel, over_rows
 from napari_fovea.core.image.arrays import Float32Array
-from napari_fovea.core.numerics.resize import binned
 from napari_fovea.core.numerics.transforms import Float64Array
 from napari_fovea.registration.similarity.correlation import (
     SLOPES,
@@ -38,16 +37,18 @@ def orientation_field(values: Float32Array) -> Float32Array:
     In 2D the parts are its real and imaginary ones, and in 3D the five of the traceless tensor.
     It is zero where data is missing, and on the outermost pixels.
     """
-    flat, strides = np.ascontiguousarray(values, np.float32).ravel(), _strides(values.shape)
+    flat, (height, width) = np.ascontiguousarray(values, np.float32).ravel(), values.shape[-2:]
     squares = np.empty(values.shape, np.float32)
-    _square_gradients(flat, strides, squares.ravel())
+    field = np.empty((2 if values.ndim == 2 else 5, values.size), np.float32)
+    _tensor_in_plane(flat, width, squares.ravel(), field)
+    if values.ndim == 3:
+        _tensor_in_depth(flat, height, width, squares.ravel(), field)
     squares[..., 0] = squares[..., -1] = squares[..., 0, :] = squares[..., -1, :] = np.nan
     sample = squares.ravel()[:: squares.size // SAMPLE | 1]
     sample = np.sqrt(np.sort(sample[~np.isnan(sample)]))
     typical = max(sample[len(sample) // 2], MEAN_SHARE * sample.mean()) if len(sample) else 1.0
-    field = np.empty((2 if values.ndim == 2 else 5, values.size), np.float32)
     floor = np.float32(max(HALF_EDGE * typical, FLATTEST_GRADIENT) ** 2)
-    _fill_field(flat, strides, squares.ravel(), floor, field)
+    _normalise(field, squares.ravel(), floor)
     return field.reshape(-1, *values.shape)
 
 
@@ -84,82 +85,77 @@ def orientation_sums(
     They are F·W, F·F, W·W, how sharply F·W falls off with a shift, and its gradient along each
     axis. Only pixels that both fields have count.
     """
-    shape, strides = fixed.shape[1:], _strides(fixed.shape[1:])
+    shape = fixed.shape[1:]
+    strides = np.array([prod(shape[axis + 1 :]) for axis in range(len(shape))], np.int64)
     terms = np.zeros((4 + len(shape), *shape), np.float32)
     flat = [part.reshape(len(part), -1) for part in (fixed, warped, terms)]
     over_rows(_products, fixed[0].size, 1, flat[0], flat[1], strides, flat[2])
-    return np.stack([binned(term, sides).ravel() for term in terms], axis=-1, dtype=float)
+    for axis, side in enumerate(sides, 1):
+        terms = _block_means(terms.swapaxes(0, axis), side).swapaxes(0, axis)
+    return np.array(terms.reshape(len(terms), -1).T, np.float64, order="C")
 
 
-def _strides(shape: tuple[int, ...]) -> NDArray[np.int64]:
-    return np.cumprod([1, *shape[:0:-1]])[::-1].astype(np.int64)
+def _block_means(values: Float32Array, side: int) -> Float32Array:
+    """Of each `side` along the first axis. The last block may be shorter."""
+    means = values[::side].copy(order="K")
+    for first in range(1, side):
+        part = values[first::side]
+        means[: len(part)] += part
+    means[-1] *= side / (len(values) - side * (len(means) - 1))
+    means /= side
+    return means
+
+
+# These kernels take the pixels in one line. What wraps round an edge lands on an outermost pixel.
 
 
 @kernel
-def _difference(values: Float32Array, stride: int, start: int, out: Float32Array) -> None:
-    """Central differences from `start` on. They are one-sided in the first and last plane."""
-    count = len(out)
-    ahead = start + stride if start + stride + count <= len(values) else start
-    behind = start - stride if start >= stride else start
-    for place in range(count):
-        out[place] = values[np.uintp(ahead + place)] - values[np.uintp(behind + place)]
-
-
-@kernel
-def _square_gradients(
-    values: Float32Array, strides: NDArray[np.int64], squares: Float32Array
+def _tensor_in_plane(
+    values: Float32Array, width: int, squares: Float32Array, field: Float32Array
 ) -> None:
-    width = strides[-2]
-    line = np.empty(width, np.float32)
-    for start in range(0, len(values), width):
-        for place in range(width):
-            squares[np.uintp(start + place)] = 0
-        for stride in strides:
-            _difference(values, stride, start, line)
-            for place in range(width):
-                squares[np.uintp(start + place)] += line[place] * line[place]
+    one, row = np.uintp(1), np.uintp(width)
+    for step in range(np.uintp(max(len(values) - 2 * width, 0))):
+        at = step + row
+        down, across = values[at + row] - values[step], values[at + one] - values[at - one]
+        squares[at] = down * down + across * across
+        field[0, at], field[1, at] = across * across - down * down, (across + across) * down
 
 
 @kernel
-def _fill_field(
-    values: Float32Array,
-    strides: NDArray[np.int64],
-    squares: Float32Array,
-    floor: np.float32,
-    field: Float32Array,
+def _tensor_in_depth(
+    values: Float32Array, height: int, width: int, squares: Float32Array, field: Float32Array
 ) -> None:
-    width, zero, two = strides[-2], np.float32(0), np.float32(2)
-    deep, down, across = (
-        np.empty(width, np.float32),
-        np.empty(width, np.float32),
-        np.empty(width, np.float32),
-    )
-    for start in range(0, len(values), width):
-        _difference(values, strides[-1], start, across)
-        _difference(values, strides[-2], start, down)
-        for x in range(width):
-            at = np.uintp(start + x)
-            weight = np.float32(1) / (squares[at] + floor)
-            field[0, at] = weight * (across[x] * across[x] - down[x] * down[x])
-            field[1, at] = weight * two * across[x] * down[x]
-        if len(field) > 2:
-            _difference(values, strides[0], start, deep)
-            for x in range(width):
-                at = np.uintp(start + x)
-                weight = np.float32(1) / (squares[at] + floor)
-                field[2, at] = weight * two * across[x] * deep[x]
-                field[3, at] = weight * two * down[x] * deep[x]
-                third = np.float32(3) * deep[x] * deep[x] - squares[at]
-                field[4, at] = weight * third * np.float32(3**-0.5)
-    for index in range(len(field)):
-        part, total, count = field[index], zero, zero
-        for x in range(len(part)):
-            is_known = part[x] == part[x]
-            total += part[x] if is_known else zero
-            count += np.float32(is_known)
+    """Differences are one-sided in the first and last plane."""
+    one, row, plane = np.uintp(1), np.uintp(width), height * width
+    for start in range(0, len(values), plane):
+        first = np.uintp(start + width)
+        front = np.uintp(max(start - plane, 0) + width)
+        back = np.uintp(min(start + plane, len(values) - plane) + width)
+        for step in range(np.uintp(max(plane - 2 * width, 0))):
+            at, deep = first + step, values[back + step] - values[front + step]
+            field[2, at] = (deep + deep) * (values[at + one] - values[at - one])
+            field[3, at] = (deep + deep) * (values[at + row] - values[at - row])
+        for step in range(np.uintp(max(plane - 2 * width, 0))):
+            at, deep = first + step, values[back + step] - values[front + step]
+            field[4, at] = ((deep + deep) * deep - squares[at]) * np.float32(3**-0.5)
+            squares[at] += deep * deep
+
+
+@kernel
+def _normalise(field: Float32Array, squares: Float32Array, floor: np.float32) -> None:
+    """Divide by `squares + floor` and take the mean off. Where `squares` is NaN, leave zero."""
+    zero = np.float32(0)
+    for part in range(np.uintp(len(field))):
+        total = count = zero
+        for at in range(np.uintp(len(squares))):
+            value = field[part, at] / (squares[at] + floor)
+            field[part, at] = value
+            total += value if value == value else zero
+            count += np.float32(value == value)
         mean = total / count
-        for x in range(len(part)):
-            part[x] = part[x] - mean if part[x] == part[x] else zero
+        for at in range(np.uintp(len(squares))):
+            value = field[part, at]
+            field[part, at] = value - mean if value == value else zero
 
 
 @kernel
@@ -172,31 +168,29 @@ def _products(
     stop: int,
 ) -> None:
     zero, half, chunk = np.float32(0), np.float32(0.5), 1024
-    known, both = np.empty(chunk, np.float32), np.empty(chunk, np.float32)
+    known, parts = np.empty(chunk, np.float32), np.uintp(len(fixed))
     for first in range(start, stop, chunk):
-        count = min(chunk, stop - first)
-        for x in range(count):
-            at = np.uintp(first + x)
-            known[x] = np.float32((fixed[0, at] != zero) & (warped[0, at] != zero))
-        for part in range(len(fixed)):
+        here = np.uintp(first)
+        # The first round, with no stride, pairs each pixel with itself.
+        for axis in range(-1, len(strides)):
+            there = first + (strides[axis] if axis >= 0 else 0)
+            count = np.uintp(max(min(min(chunk, stop - first), fixed.shape[1] - there), 0))
             for x in range(count):
-                at = np.uintp(first + x)
-                own, other = fixed[part, at], warped[part, at]
-                terms[0, at] += own * other * known[x]
-                terms[1, at] += own * own * known[x]
-                terms[2, at] += other * other * known[x]
-        for axis in range(len(strides)):
-            stride = strides[axis]
-            pairs = min(count, fixed.shape[1] - stride - first)
-            for x in range(pairs):
-                on = np.uintp(first + stride + x)
-                both[x] = known[x] * np.float32((fixed[0, on] != zero) & (warped[0, on] != zero))
-            for part in range(len(fixed)):
-                own_part, other_part = fixed[part], warped[part]
-                curvature, gradient = terms[3], terms[4 + axis]
-                for x in range(pairs):
-                    at, on = np.uintp(first + x), np.uintp(first + stride + x)
-                    rise, other_rise = own_part[on] - own_part[at], other_part[on] - other_part[at]
-                    curvature[at] += both[x] * rise * other_rise
-                    turn = rise * other_part[at] - other_rise * own_part[at]
-                    gradient[at] += both[x] * half * turn
+                at, on = here + x, np.uintp(there) + x
+                is_known = (fixed[0, at] != zero) & (warped[0, at] != zero)
+                known[x] = is_known & (fixed[0, on] != zero) & (warped[0, on] != zero)
+            for part in range(parts):
+                if axis < 0:
+                    for x in range(count):
+                        at = here + x
+                        own, other = fixed[part, at] * known[x], warped[part, at] * known[x]
+                        terms[0, at] += own * other
+                        terms[1, at] += own * own
+                        terms[2, at] += other * other
+                    continue
+                for x in range(count):
+                    at, on = here + x, np.uintp(there) + x
+                    own, other = fixed[part, at], warped[part, at]
+                    rise, other_rise = fixed[part, on] - own, warped[part, on] - other
+                    terms[3, at] += known[x] * rise * other_rise
+                    terms[4 + axis, at] += known[x] * half * (rise * other - other_rise * own)
