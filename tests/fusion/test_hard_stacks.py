@@ -63,6 +63,17 @@ def test_flicker_is_evened_out(gains):
     assert "evened out" in result.report().summary
 
 
+@pytest.mark.parametrize("gain", [0.3, 3])
+def test_a_flash_that_misfires_is_evened_out(gain):
+    stack = sloping_stack(GREY * np.linspace(0.4, 1, len(GREY))[:, None])[0]
+    result = fovea.fuse(stack * np.float32([1, 1, gain, 1, 1, 1, 1, 1])[:, None, None])
+    assert rms(result.image, fovea.fuse(stack).image) < 0.003
+
+
+def test_a_specimen_that_lies_in_one_slice_is_no_flash():
+    assert fovea.fuse(0.05 + GREY * (np.arange(8) == 3)[:, None, None]).flicker == 0
+
+
 def test_a_specimen_that_lies_in_few_slices_keeps_its_brightness():
     profile = np.exp(-0.5 * ((np.arange(8) - 3) / 0.8) ** 2, dtype=np.float32)[:, None, None]
     result = fovea.fuse(0.05 + GREY * profile)

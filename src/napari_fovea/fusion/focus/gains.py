@@ -10,10 +10,12 @@ from napari_fovea.core.numerics.transforms import Float64Array
 
 # Defocus moves little light between cells this large: so many fit along a frame.
 CELLS = 6
-# Less does not show. More is no flicker, but a specimen that lies in some slices only.
+# Less does not show. More may be no flicker, but a specimen that lies in some slices only.
 LEAST_CHANGE, LARGEST_CHANGE = 1.02, 2.0
 # The gains must leave no more than this share of the differences between the slices' cells.
 MOST_LEFT = 0.4
+# Between its jumps, a lamp's light changes by less than this from slice to slice.
+STEADY = 1.25
 
 
 def coarse_light(plane: Float32Array) -> Float32Array:
@@ -31,5 +33,18 @@ def slice_gains(cells: Sequence[Float32Array]) -> Float64Array | None:
     changes = np.maximum(gains, 1 / gains)
     changed = changes > LEAST_CHANGE
     before, after = (np.abs(light - of * usual)[changed].sum() for of in (1, gains[:, None]))
-    is_flicker = changed.any() and changes.max() < LARGEST_CHANGE and after < MOST_LEFT * before
-    return gains if is_flicker else None
+    is_lamp = changes.max() < LARGEST_CHANGE or _only_jumps(gains, light, usual)
+    return gains if changed.any() and is_lamp and after < MOST_LEFT * before else None
+
+
+def _only_jumps(gains: Float64Array, light: Float64Array, usual: Float64Array) -> bool:
+    """A flash that misfires leaves the pattern of light as it is, and the other slices steady.
+
+    A specimen comes and goes gradually, and has another pattern than the ground.
+    """
+    steps = np.exp(np.abs(np.diff(np.log(gains))))
+    is_steady = steps < STEADY
+    left = np.abs(light / gains[:, None] - usual).sum(axis=1).max()
+    keeps_pattern = left < MOST_LEFT * np.abs(usual - usual.mean()).sum()
+    is_abrupt = is_steady.mean() >= 0.5 and (is_steady | (steps > LARGEST_CHANGE)).all()
+    return bool(keeps_pattern and is_abrupt)
