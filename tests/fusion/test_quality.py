@@ -166,3 +166,10 @@ def test_the_line_where_a_source_ends_is_no_lost_edge():
     lost = fovea.lost_edges(bright, [bright, dark], limits=[(0, 1)] * 2).data
     assert np.nanmax(lost) == 0
     assert np.flatnonzero(np.isnan(lost).any(axis=1)).tolist() == [24, 25]
+
+
+def test_sources_that_are_out_of_line_are_flagged(report):
+    near, far = focus_pair()
+    assert report.warning == fovea.fusion_quality(GREY, [near, far]).warning == ""
+    moved = fovea.fusion_quality(GREY, [near, ndi.shift(far, (3, -2), mode="nearest")])
+    assert "out of line" in moved.report().warning

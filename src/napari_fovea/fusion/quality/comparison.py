@@ -1,7 +1,8 @@
 """A fusion beside its sources, all on the fusion's grid and on a scale from 0 to 1."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from math import isqrt
 
 import numpy as np
@@ -15,6 +16,8 @@ from napari_fovea.core.image.sampling import value_range
 from napari_fovea.fusion.blending import Pictures, can_keep_units
 from napari_fovea.fusion.choice import is_one_scene
 from napari_fovea.fusion.colour import Colormap, colour_tables
+from napari_fovea.fusion.focus.alignment import slice_transforms
+from napari_fovea.fusion.focus.slices import Slices
 from napari_fovea.fusion.gaps import without_gaps
 from napari_fovea.fusion.scales import (
     EIGHT_BITS,
@@ -39,9 +42,10 @@ SIXTEEN_BITS = Scale(0, 65535)
 
 @dataclass(frozen=True)
 class FusionComparison:
-    """`pictures` has the fusion first, and then its sources."""
+    """`pictures` has the fusion first, and then its sources, which may show `one_scene`."""
 
     pictures: Pictures
+    one_scene: bool
 
     @classmethod
     def of(
@@ -58,11 +62,12 @@ class FusionComparison:
         if not fusion.grid.is_colour:
             tables = [None] * len(given)
         is_tinted = any(table is not None for table in tables)
-        keeps_units = can_keep_units(given, is_one_scene(given), limits, is_tinted)
+        one_scene = is_one_scene(given)
+        keeps_units = can_keep_units(given, one_scene, limits, is_tinted)
         units = shared_scale(given.as_given) if keeps_units else None
         scales = [units] * len(given) if units else own_scales(given.images, limits)
         scales = [_fusion_scale(fusion, units), *scales]
-        return cls(Pictures(together, scales, [None, *tables], units))
+        return cls(Pictures(together, scales, [None, *tables], units), one_scene)
 
     @property
     def source_count(self) -> int:
@@ -74,6 +79,16 @@ class FusionComparison:
         side = min(max(side, SHORTEST_SIDE), LONGEST_SIDE)
         working_bytes = 32 * self.source_count + 100
         return Tiling("YX", (side, side), (HALO, HALO), working_bytes=working_bytes)
+
+    def are_out_of_line(self) -> bool:
+        """Whether the sources are planes of one scene that Fuse would align."""
+        together = self.pictures.sources
+        if not self.one_scene or together.grid.space != "YX":
+            return False
+        sources = replace(together, images=together.images[1:], on_grid=together.on_grid[1:])
+        slices, grid = Slices(sources, self.pictures.scales[1:], keeps_units=False), sources.grid
+        thumbnails = partial(slices.thumbnails, grid.size("T") // 2)
+        return slice_transforms(thumbnails, grid.sizes("YX"), 0, "auto") is not None
 
     def read(self, block: Block) -> tuple[Float32Array, list[Float32Array], Mask]:
         """The brightness of the fusion and of each source, with their gaps filled, and the gaps.

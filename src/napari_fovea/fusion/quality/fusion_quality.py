@@ -20,12 +20,17 @@ from napari_fovea.fusion.scales import Limits
 
 # Sobel's gradient across a step from black to white.
 FULL_EDGE = 4 * 255
+OUT_OF_LINE = (
+    "The sources are out of line with each other, so a fusion that aligned them scores too low: "
+    "align them first, and fuse and measure those."
+)
 
 
 class FusionQuality(dict[str, float]):
-    """Each measure by name."""
+    """Each measure by name. A `warning` says why they may mislead."""
 
     TABLES = (IMAGES,)
+    warning = ""
 
     def report(self) -> Report:
         import pandas as pd  # Slow to import.
@@ -33,6 +38,7 @@ class FusionQuality(dict[str, float]):
         return Report(
             ", ".join(f"{name} {value:.4g}" for name, value in self.items()),
             tables={IMAGES: pd.DataFrame([self])},
+            warning=self.warning,
         )
 
 
@@ -70,9 +76,12 @@ def fusion_quality(
     def count(block: Block) -> None:
         accumulator.add(block, *comparison.read(block))
 
-    with stage(0.05, 1):
+    with stage(0.05, 0.9):
         map_blocks(count, plan.grid, plan.tiling)
-    return FusionQuality(accumulator.report())
+    quality = FusionQuality(accumulator.report())
+    with stage(0.9, 1):
+        quality.warning = OUT_OF_LINE * comparison.are_out_of_line()
+    return quality
 
 
 @operation
