@@ -2,14 +2,14 @@
 
 import numpy as np
 import pytest
-from fusion.scenes import GREY, SCENE, head, sloping_stack
+from fusion.scenes import GREY, SCENE, head, rms, sloping_stack
 from matplotlib import colormaps
 from scipy import ndimage as ndi
 
 import napari_fovea as fovea
 from napari_fovea import Image, InputError
 from napari_fovea.core.image.metadata import Metadata
-from napari_fovea.fusion import exposure
+from napari_fovea.fusion.exposure import mixing
 
 STACK = sloping_stack()[0]
 SPOT = np.exp(-np.sum((np.indices((96, 96)) - 48) ** 2, axis=0) / 60)
@@ -77,10 +77,48 @@ def test_a_bracket_keeps_the_detail_of_shadows_and_highlights(stops):
 
 def test_equal_exposures_pass_through_and_tiles_match(monkeypatch):
     assert np.abs(fovea.fuse([SCENE, SCENE], "exposure").image.data * 1.0 - SCENE).max() <= 1
-    monkeypatch.setattr(exposure, "MOST_LEVELS", 3)
+    monkeypatch.setattr(mixing, "MOST_LEVELS", 3)
     whole = fovea.fuse(bracket()).image.data * 1.0
-    monkeypatch.setattr(exposure, "TILE_SIDE", 64)
+    monkeypatch.setattr(mixing, "TILE_SIDE", 64)
     assert np.abs(fovea.fuse(bracket()).image - whole).max() <= 2
+
+
+def test_patches_leave_no_seams(monkeypatch):
+    frames = [frame[:157, :191] for frame in bracket()]
+    whole = fovea.fuse(frames, output_type="float32")
+    monkeypatch.setattr(mixing, "PATCH_SIDE", 48)
+    patched = fovea.fuse(frames, output_type="float32")
+    np.testing.assert_allclose(patched.image, whole.image, atol=0.01)
+    np.testing.assert_array_equal(patched.source, whole.source)
+
+
+def test_tiny_exposures_are_fused():
+    frames = [frame[:16, :17] for frame in bracket()]
+    assert fovea.fuse(frames, "exposure").image.shape == frames[0].shape
+
+
+def test_a_bracket_taken_by_hand_is_aligned():
+    frames = bracket((1, 8, 3))
+    still = fovea.fuse(frames)
+    assert (still.aligned, still.warning) == (False, "")
+    frames[1] = ndi.shift(frames[1], (3, -4, 0), order=0, mode="nearest")
+    result = fovea.fuse(frames)
+    assert (result.method, result.aligned, result.warning) == ("exposure", True, "")
+    assert rms(result.image, still.image.data) < 2
+    assert rms(fovea.fuse(frames, "exposure", align="never").image, still.image.data) > 5
+
+
+def test_the_border_of_an_exposure_draws_no_line():
+    frames = [frame / np.float32(255) for frame in bracket()]
+    whole = fovea.fuse(frames, "exposure").image.data
+    frames[1][:20] = np.nan
+    assert rms(fovea.fuse(frames, "exposure").image.data[:30], whole[:30]) < 0.02
+
+
+def test_something_that_moved_between_exposures_is_flagged():
+    frames = bracket()
+    frames[1][60:80, 120:140] = 20
+    assert "Something moved" in fovea.fuse(frames, "exposure").report().warning
 
 
 def test_a_tumour_shows_in_its_own_colours_over_soft_tissue():

@@ -14,7 +14,6 @@ from napari_fovea.core.image.pixels import UNSCALED, Scale, luma
 from napari_fovea.core.image.sampling import sample_windows
 from napari_fovea.core.numerics.filters import gaussian
 from napari_fovea.fusion.colour import LEAST_CHROMA, LEAST_TINT, add_chroma, through_table
-from napari_fovea.fusion.exposure import fuse_exposures, levels_for
 from napari_fovea.fusion.gaps import without_gaps
 from napari_fovea.fusion.modal.overlay import overlay
 from napari_fovea.fusion.scales import Limits, are_eight_bit
@@ -105,7 +104,7 @@ def blend_block(
     if any(len(picture) > 1 for picture in pictures):
         least = LEAST_TINT if any(table is not None for table in tables) else LEAST_CHROMA
         fused = _coloured(fused, pictures, distances, blend.one_scene, least)
-    return [_in_units(fused, blend.units or UNSCALED, missing), _nearest(distances)]
+    return [in_units(fused, blend.units or UNSCALED, missing), nearest_source(distances)]
 
 
 def overlay_block(
@@ -116,21 +115,14 @@ def overlay_block(
     return [picture * np.float32(white), source]
 
 
-def exposure_block(channels: Sequence[Sources], scale: Scale, block: Block) -> list[NDArray[Any]]:
-    sources = channels[block.position["C"]]
-    count, samples = len(sources), 3 if sources.is_colour else 1
-    pictures = Pictures(sources, [scale] * count, [None] * count, scale).read_block(block)
-    frames, missing = without_gaps([one.repeat(samples // len(one), axis=0) for one in pictures])
-    best = _nearest([np.abs(luma(frame) - 0.5) for frame in frames])
-    fused = fuse_exposures(frames, levels_for(sources.grid))
-    return [_in_units(fused, scale, None if missing is None else missing[0]), best]
-
-
-def _in_units(fused: Float32Array, units: Scale, missing: Mask | None) -> NDArray[Any]:
+def in_units(fused: Float32Array, units: Scale, missing: Mask | None) -> NDArray[Any]:
+    """From 0 to 1 back to the sources' units, with NaN where `missing`. `fused` is used up."""
     if missing is not None:
-        fused[..., missing] = np.nan
-    # Spares the usual case a pass in double precision.
-    return fused * np.float32(units.span) if units.low == 0 else units.restore(fused)
+        np.copyto(fused, np.nan, where=missing)
+    if units.low:
+        return units.restore(fused)
+    fused *= np.float32(units.span)  # Spares the usual case a pass in double precision.
+    return fused
 
 
 def _coloured(
@@ -166,7 +158,7 @@ def _within_range(fused: Float32Array, frames: list[Float32Array]) -> Float32Arr
     return np.minimum(np.maximum(fused, floor, out=floor), ceiling, out=ceiling)
 
 
-def _nearest(distances: list[Float32Array]) -> NDArray[np.uint16]:
+def nearest_source(distances: list[Float32Array]) -> NDArray[np.uint16]:
     nearest, least = np.zeros(distances[0].shape, np.uint16), distances[0]
     for source, distance in enumerate(distances[1:], 1):
         np.maximum(nearest, (distance < least) * np.uint16(source), out=nearest)

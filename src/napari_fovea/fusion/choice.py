@@ -80,8 +80,12 @@ def is_bracket(sources: Sources) -> bool:
         return False
     if np.mean(brightest > darkest) < 0.9:
         return False
-    ranked = [Thumbnail(_ranks(plane), thumbnails[0].to_pixels).structure for plane in planes]
-    return all(ncc(*pair) > ALIKE_IN_RANK for pair in pairwise(ranked))
+    ranked = [Thumbnail(_ranks(plane), thumbnails[0].to_pixels) for plane in planes]
+    return all(
+        ncc(one.structure, other.structure) > ALIKE_IN_RANK
+        or best_move(one, other)[1] > ALIKE_IN_RANK  # It may have been taken by hand.
+        for one, other in pairwise(ranked)
+    )
 
 
 def are_channels_of_a_stack(sources: Sources) -> bool:

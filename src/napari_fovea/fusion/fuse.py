@@ -26,6 +26,7 @@ BASELINES = ("dwt", "lswt", "lswt-pcnn")
 # These take the sources' values as they are, with no limits or colormaps.
 UNSCALED_METHODS = (*FLATTENING, "exposure")
 FOCUS = ("method", ("auto", "focus"))
+ALIGNING = ("method", ("auto", "focus", "exposure"))
 VARIATIONAL = ("method", ("auto", "variational"))
 WAVELETS = ("method", ("pcnn", *BASELINES))
 NETWORKS = ("method", ("pcnn", "lswt-pcnn"))
@@ -45,7 +46,7 @@ def fuse(
     depth_channel: Annotated[
         int | None, Interval(ge=0), Display(advanced=True, unset="Each its own", only_with=FOCUS)
     ] = None,
-    align: Annotated[Align, Display(advanced=True, label="Align slices", only_with=FOCUS)] = "auto",
+    align: Annotated[Align, Display(advanced=True, only_with=ALIGNING)] = "auto",
     data_term: Annotated[DataTerm, Display(advanced=True, only_with=VARIATIONAL)] = "max-intensity",
     norm: Annotated[Norm, Display(advanced=True, only_with=VARIATIONAL)] = "mae",
     edge_preservation: Weight = 5.0,
@@ -88,8 +89,8 @@ def fuse(
         Take the depth from this channel, so that all channels show one plane. The first, or the
         lowest layer, is 0.
     align
-        Correct shifts and changes of magnification between slices. auto leaves a stack that is
-        already aligned as it is.
+        Correct shifts and changes of magnification between slices or exposures. auto leaves
+        those that are already aligned as they are.
     data_term
         The brightness to stay close to: the brightest source at each pixel, or the sources' mean.
     norm
@@ -137,7 +138,7 @@ def fuse(
             case "overlay":
                 found = plans.overlay_plan(sources, limits, colormaps, output_type)
             case "exposure":
-                found = plans.exposure_plan(sources, output_type)
+                found = plans.exposure_plan(sources, align, output_type)
             case "max" | "mean":
                 found = plans.projection_plan(sources, method, output_type)
             case "variational" | "pcnn" | "dwt" | "lswt" | "lswt-pcnn":
@@ -152,7 +153,8 @@ def fuse(
     if depth_channel is not None:
         source = source.select({"C": depth_channel})
     result = Fused(image, source, method, sources.reference, found.keeps_units, **found.facts)
-    return replace(result, was_chosen=was_chosen, warning=_other_worlds(sources.images))
+    warning = f"{_other_worlds(sources.images)} {result.warning}".strip()
+    return replace(result, was_chosen=was_chosen, warning=warning)
 
 
 def _methods_of(settings: Mapping[str, Any]) -> dict[str, list[str]]:

@@ -17,9 +17,11 @@ from napari_fovea.core.image.grid import Grid
 from napari_fovea.core.image.metadata import Flags, Metadata, derived_flags
 from napari_fovea.core.image.pixels import OutputType, covered_in, output_dtype
 from napari_fovea.core.numerics.transforms import pixel_to_world
-from napari_fovea.fusion import blending, exposure, projection
+from napari_fovea.fusion import blending, projection
 from napari_fovea.fusion.blending import Blend, Pictures, Rule, can_keep_units
 from napari_fovea.fusion.colour import Colormap, ColourScale, colour_tables
+from napari_fovea.fusion.exposure import mixing
+from napari_fovea.fusion.exposure.bracket import Bracket
 from napari_fovea.fusion.focus import stacking
 from napari_fovea.fusion.focus.alignment import Align
 from napari_fovea.fusion.focus.slices import Slices
@@ -30,6 +32,10 @@ from napari_fovea.fusion.sources import Sources, gather
 from napari_fovea.fusion.wavelet.rules import WaveletFusion, WaveletSettings
 
 FLOAT32 = np.dtype(np.float32)
+GHOSTS = (
+    "Something moved between these exposures, and may show twice or half transparent: "
+    "check the picture, or leave out the frames in which it moved."
+)
 OVERLAY_TILINGS = {
     "YX": Tiling("YX", (1024, 1024), (0, 0), side_by_side=True),
     "ZYX": Tiling("ZYX", (8, 512, 512), (0, 0, 0), side_by_side=True),
@@ -84,10 +90,7 @@ def overlay_plan(
     colormaps: Sequence[Colormap | None] | None,
     output_type: OutputType,
 ) -> FusionPlan:
-    tables, channels = (
-        colour_tables(sources.images, colormaps, is_overlay=True),
-        sources.channels(),
-    )
+    tables, channels = colour_tables(sources.images, colormaps, is_overlay=True), sources.channels()
     is_eight_bit = limits is None and are_eight_bit(sources.images)
     picture = _picture(sources, is_eight_bit, output_type, is_colour=True)
     tiling, outputs = OVERLAY_TILINGS[sources.grid.space], [picture, _source_map(picture, sources)]
@@ -104,21 +107,28 @@ def overlay_plan(
     return FusionPlan(plan, is_eight_bit, {"colour_scales": tuple(dict.fromkeys(shown))})
 
 
-def exposure_plan(sources: Sources, output_type: OutputType) -> FusionPlan:
+def exposure_plan(sources: Sources, align: Align, output_type: OutputType) -> FusionPlan:
     if sources.grid.space != "YX" or len({image.dtype for image in sources.images}) > 1:
         raise InputError(
             "Exposure fusion takes planes of one type, as from one camera: "
             "for others, choose variational."
         )
-    channels, tiling = sources.channels(), exposure.tiling(sources.grid, len(sources))
+    channels, tiling = sources.channels(), mixing.tiling(sources.grid, len(sources))
     picture = _picture(sources, True, output_type, sources.is_colour)
     outputs = [picture, _source_map(picture, sources)]
     require_room(sources.grid, tiling, outputs, sources.images)
-    scales = [shared_scale(channel.as_given) for channel in channels]
-    apply = partial(blending.exposure_block, channels)
-    return FusionPlan(
-        Plan(sources.grid, scales, apply, tiling, outputs, _coverage(channels, picture)), True
+    first = staged_map(
+        lambda time: Bracket.estimate(channels[0], time, align), range(sources.grid.size("T"))
     )
+    brackets = [first] + [
+        [Bracket.estimate(channel, time, align, led.moves) for time, led in enumerate(first)]
+        for channel in channels[1:]
+    ]
+    apply = partial(mixing.apply, channels)
+    plan = Plan(sources.grid, brackets, apply, tiling, outputs, _coverage(channels, picture))
+    has_ghosts = any(one.has_ghosts for own in brackets for one in own)
+    facts = {"aligned": any(any(one.moves) for one in first), "warning": GHOSTS * has_ghosts}
+    return FusionPlan(plan, True, facts)
 
 
 def projection_plan(

@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 from napari_fovea.core.execution.driver import Block, Tiling
 from napari_fovea.core.execution.parallel import streamed_map
 from napari_fovea.core.image.pixels import load
+from napari_fovea.fusion.focus.slices import SLICES_AT_ONCE
 from napari_fovea.fusion.sources import Sources
 
 Projection = Literal["max", "mean"]
 
 TILING = Tiling("YX", (2048, 2048), (0, 0), working_bytes=160)
-SLICES_AT_ONCE = 4
 
 
 def project(channels: Sequence[Sources], method: Projection, block: Block) -> list[NDArray[Any]]:

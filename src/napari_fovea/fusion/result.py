@@ -37,8 +37,8 @@ class Fused:
     For `focus`, `source` is the depth in slices, finer than one. For `max` and `mean` it is the
     brightest slice, and otherwise the index of the source that each pixel leans on. `reference` is
     the source whose grid the result has. Without `keeps_units`, the image runs from 0 to 1.
-    `aligned` says whether slices were moved, and `flicker` is the largest share by which one's
-    brightness was changed. `colour_scales` say what the colours of an overlay mean.
+    `aligned` says whether slices or exposures were moved, and `flicker` is the largest share by
+    which one's brightness was changed. `colour_scales` say what the colours of an overlay mean.
     """
 
     image: Image
@@ -64,7 +64,8 @@ class Fused:
         if self.was_chosen and self.method == "variational" and self.image.grid.space == "ZYX":
             lines.append("To flatten these volumes, choose focus or max.")
         if self.aligned:
-            lines.append("The slices were out of line, and were aligned first.")
+            moved = "slices" if self.method == "focus" else "frames"
+            lines.append(f"The {moved} were out of line, and were aligned first.")
         if self.flicker:
             lines.append(f"Their brightness was evened out, by up to {self.flicker:.0%}.")
         lines += [f"The colours of '{one.name}' run {one.range}." for one in self.colour_scales]

@@ -6,6 +6,7 @@ import numpy as np
 
 from napari_fovea.core.errors import InputError
 from napari_fovea.core.image import Image
+from napari_fovea.core.image.arrays import Float32Array
 from napari_fovea.core.image.pixels import Scale, read
 from napari_fovea.core.image.sampling import sample_windows, spread, value_range
 
@@ -25,14 +26,17 @@ def default_limits(image: Image) -> tuple[float, float]:
     low, high = value_range(image)
     if low > HIGHEST_PADDING or high <= LOWEST_AIR:
         return low, high
-    windows = sample_windows(image.grid)
-    values = np.concatenate([read(image, window).ravel() for window in windows])
+    values = sampled_values(image)
     padding = np.count_nonzero(values == np.float32(low))
     # Resampling leaves a thin rim of values between padding and air.
     rim = np.count_nonzero(values < LOWEST_AIR) - padding
     if padding > rim and padding > values.size / 1000:
         low = float(values[values >= LOWEST_AIR].min())
     return low, high
+
+
+def sampled_values(image: Image) -> Float32Array:
+    return np.concatenate([read(image, window).ravel() for window in sample_windows(image.grid)])
 
 
 def own_scales(images: Sequence[Image], limits: Limits | None = None) -> list[Scale]:

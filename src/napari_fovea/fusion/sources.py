@@ -44,27 +44,31 @@ class Sources:
         """The images with a stack left whole, in which one slice may be empty."""
         return [self.stack] if self.stack else self.images
 
-    def part(self, source: int, index: Index) -> Image:
+    def part(self, source: int, index: Index, move: Affine | None = None) -> Image:
         """One frame of a source without its alpha, on the pixels of `grid` at `index`.
 
-        In a volume, Z is a slice. What the source does not cover is NaN.
+        In a volume, Z is a slice. What the source does not cover is NaN. `move` leads from a pixel
+        of `grid` to the one whose value it takes.
         """
         image, space = self.images[source], self.grid.space
         frame = {axis: index.get(axis, 0) if image.grid.size(axis) > 1 else 0 for axis in "TC"}
         window = {axis: index.get(axis, slice(None)) for axis in space}
-        if self.on_grid[source] and not image.padding:
+        if self.on_grid[source] and not (image.padding or move):
             return image.select({**frame, **window, "S": slice(3)})
+        to_world = pixel_to_world(self.grid, space, self.grid.length_unit)
         return resample(
             image.select({**frame, "S": slice(3)}),
             self.grid.reordered(space).select(window),
-            Affine.identity(len(space)),
+            to_world @ move @ to_world.inverse() if move else Affine.identity(len(space)),
             fill=np.nan,
             dtype=np.result_type(image.dtype, np.float32),
         )
 
-    def read(self, source: int, index: Index, scale: Scale) -> Float32Array:
+    def read(
+        self, source: int, index: Index, scale: Scale, move: Affine | None = None
+    ) -> Float32Array:
         """That part as (1 or 3 samples, *space) values."""
-        return read(self.part(source, index), {}, self.grid.space, scale)
+        return read(self.part(source, index, move), {}, self.grid.space, scale)
 
     def channels(self) -> list["Sources"]:
         """The sources of each channel. A source without channels is in them all."""

@@ -11,7 +11,7 @@ QUARTER = np.float32(0.25)
 
 
 def halved(plane: Float32Array) -> Float32Array:
-    """The mean of each 2 x 2 block. An odd edge is repeated."""
+    """The mean of each 2 x 2 block. An odd edge is repeated. Unlike in `binned`, NaN spreads."""
     small = np.empty([(length + 1) // 2 for length in plane.shape], np.float32)
     over_rows(_halve_rows, *small.shape, plane, small)
     return small

@@ -7,10 +7,9 @@ from numpy.typing import NDArray
 
 from napari_fovea.core.image import Image
 from napari_fovea.core.image.arrays import Float32Array
-from napari_fovea.core.image.pixels import Scale, luma, read
-from napari_fovea.core.image.sampling import sample_windows
+from napari_fovea.core.image.pixels import Scale, luma
 from napari_fovea.fusion.colour import shows_uptake, through_table
-from napari_fovea.fusion.scales import Limits, default_limits
+from napari_fovea.fusion.scales import Limits, default_limits, sampled_values
 
 # Hounsfield units: the usual window of width 400 at level 40, and what air measures.
 SOFT_TISSUE, AIR = (-160.0, 240.0), (-1050, -950)
@@ -66,8 +65,7 @@ def _faded(table: Float32Array) -> Float32Array:
 def _usual_limits(image: Image, is_functional: bool) -> tuple[float, float]:
     if image.grid.is_colour:
         return default_limits(image)
-    windows = sample_windows(image.grid)
-    values = np.concatenate([read(image, window).ravel() for window in windows])
+    values = sampled_values(image)
     values = values[np.isfinite(values)]
     if not values.size:
         return default_limits(image)

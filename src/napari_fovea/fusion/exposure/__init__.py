@@ -1,0 +1,1 @@
+"""Exposure brackets: lining the frames up, and mixing them."""
