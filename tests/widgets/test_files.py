@@ -13,7 +13,7 @@ import napari_fovea as fovea
 from napari_fovea.core.image.calibration import Calibration
 from napari_fovea.core.image.metadata import Metadata
 from napari_fovea.io import formats
-from napari_fovea.widgets.layers.geometry import Guess, layer_matrix
+from napari_fovea.widgets.layers.geometry import layer_matrix
 from napari_fovea.widgets.layers.sources import Source
 from napari_fovea.widgets.plugin import open_files
 from napari_fovea.widgets.plugin.upright import keep_upright
@@ -44,7 +44,7 @@ def test_channels_arrive_as_calibrated_layers_and_go_back(tmp_path, rng, suffix)
     viewer = ViewerModel()
     first, second = viewer.open(fovea.write(image, tmp_path / f"a{suffix}"), plugin="napari-fovea")
     assert (first.name, second.name) == ("a DAPI", "a GFP")
-    seen = Source.of(second, Calibration(), Guess("T")).image
+    seen = Source.of(second, Calibration(), "T").image
     assert (seen.axes, seen.spacing) == ("TZYX", (5, 2, 0.5, 0.25))
     assert seen.units == ("s", "µm", "µm", "µm")
     np.testing.assert_array_equal(seen, pixels[:, :, 1])
@@ -139,7 +139,7 @@ def test_an_xz_scan_shows_its_depth(tmp_path):
 def test_an_unnamed_stack_is_depth_or_time_as_each_widget_needs(tmp_path):
     tifffile.imwrite(tmp_path / "a.tif", np.zeros((5, 20, 24), np.uint8))
     (layer,) = opened(tmp_path / "a.tif")
-    seen = [Source.of(layer, Calibration(), Guess(stack)).image.axes for stack in "ZT"]
+    seen = [Source.of(layer, Calibration(), stack).image.axes for stack in "ZT"]
     assert seen == ["ZYX", "TYX"]
 
 

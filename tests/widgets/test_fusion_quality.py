@@ -28,6 +28,9 @@ def test_fusions_compare_side_by_side_and_save(
     panel.table.view.selectRow(2)
     assert panel.meaning.text().startswith("SSIM")
     assert panel.meaning.text().endswith("Higher is better.")
+    for layer in maps:
+        viewer.layers.remove(layer)
+    assert not panel.meaning.text()
     panel.add_maps.value = False
     assert not press_run(panel)
 
@@ -48,6 +51,7 @@ def test_a_result_of_fuse_brings_its_sources_and_their_limits(viewer, open_panel
     [
         (["near focus (simulated)", "far focus (simulated)"], ["near", "far"]),
         (["a long stack, 0", "a long stack, 1"], ["0", "1"]),
+        (["mean", "near (simulated) fused"], ["mean", "…fused"]),
         (["CT scan", "MRI scan"], ["CT scan", "MRI scan"]),
         (["left_eye_week_01", "right_eye_week_01"], ["1: …_week_01", "2: …_week_01"]),
     ],

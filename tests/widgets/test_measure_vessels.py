@@ -6,6 +6,7 @@ from vessel_phantoms import fundus, line, tubes
 from napari_fovea import Image, measure_vessels
 from napari_fovea.widgets.annotations import centrelines
 from napari_fovea.widgets.controls import table
+from napari_fovea.widgets.controls.click_switch import Click
 
 FORK = tubes([line((60, 60), end) for end in ((10, 55), (95, 15), (100, 100))], 3, (120, 120))
 PLACEMENT = {"scale": (0.5, 0.5), "translate": (100, 200), "units": "um"}
@@ -105,7 +106,7 @@ def test_a_click_deletes_a_segment_and_undo_puts_it_back(
 
     def click(*position):
         sight = {2: None, 3: (1, 0, 0)}[ndisplay]
-        panel.delete_at(centrelines.Click(position, sight, viewer.dims.displayed))
+        panel.delete_at(Click(position, sight, viewer.dims.displayed))
         qtbot.waitUntil(lambda: not panel.is_running, timeout=60_000)
         return len(panel.segments.frame)
 

@@ -21,7 +21,8 @@ from napari_fovea.core.parameters import Display, operation
 from napari_fovea.widgets.base.panel import Panel
 from napari_fovea.widgets.controls.pickers import LayerPicker, LayersPicker
 from napari_fovea.widgets.controls.table import Table
-from napari_fovea.widgets.layers.results import Outcome, image_layer, made_by
+from napari_fovea.widgets.layers.history import made_by
+from napari_fovea.widgets.layers.results import Outcome, image_layer
 from napari_fovea.widgets.layers.sources import as_channels
 
 

@@ -31,14 +31,18 @@ def test_channels_that_came_as_layers_go_back_as_layers(viewer, open_panel, pres
     assert not any(layer.visible for layer in layers)
 
 
-def test_a_folder_is_stitched_without_layers(viewer, open_panel, press_run, qtbot, tmp_path):
+def test_a_folder_is_stitched_without_layers(
+    viewer, open_panel, press_run, qtbot, tmp_path, monkeypatch
+):
     lines = []
     for number, (view, (y, x)) in enumerate(zip(VIEWS, STAGE, strict=True)):
         tifffile.imwrite(tmp_path / f"{number}.tif", view.astype(np.float32))
         lines.append(f"{number}.tif; ; ({x}, {y})")
     (tmp_path / "TileConfiguration.txt").write_text("\n".join(lines))
     panel = open_panel("Stitch Tiles")
-    qtbot.keyClicks(panel.path, str(tmp_path))
+    for home in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(home, str(tmp_path.parent))
+    qtbot.keyClicks(panel.path, f"~/{tmp_path.name}")
     panel.path.editingFinished.emit()
     qtbot.waitUntil(lambda: panel.tile_map.tile_layout is not None, timeout=60_000)
     mosaic, _ = press_run(panel)

@@ -17,6 +17,8 @@ def test_a_model_trained_stopped_and_saved_works_in_denoise(
     panel.stop_button.click()
     qtbot.waitUntil(lambda: not panel.is_running, timeout=600_000)
     assert "dB better" in panel.message.text()
+    viewer.theme = "light"
+    assert min(panel.plot.figure.get_facecolor()) > 0.5
     monkeypatch.setattr(train_denoiser, "ask_where_to_save", lambda *_: tmp_path / "mine.onnx")
     panel.save_button.click()
 

@@ -1,9 +1,8 @@
 """Measured vessels as layers: centrelines as Vectors, which draw far faster than Shapes."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from math import ceil
-from typing import Any, NamedTuple
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -14,6 +13,7 @@ from numpy.typing import NDArray
 from napari_fovea.core.image.grid import Grid
 from napari_fovea.core.numerics.transforms import Float64Array
 from napari_fovea.vessels.measurement.measure_vessels import VesselMeasurements
+from napari_fovea.widgets.controls.click_switch import Click
 from napari_fovea.widgets.layers.new_layer import NewLayer
 from napari_fovea.widgets.layers.results import drawing_layer
 from napari_fovea.widgets.layers.sources import Source, drawn_at
@@ -28,14 +28,6 @@ UNKNOWN, CHOSEN = (0.6, 0.6, 0.6, 1), (1, 0.1, 0.1, 1)
 JUNCTION_COLOURS = {"branching": "white", "crossing": "magenta"}
 FOVEAL_COLOUR = "#ffb000"
 FRAME_COLUMNS = {"T": "frame", "C": "channel"}
-
-
-class Click(NamedTuple):
-    """Where a mouse event lies in the world, under napari's names."""
-
-    position: Sequence[float]
-    view_direction: Sequence[float] | None
-    dims_displayed: Sequence[int]
 
 
 @dataclass(frozen=True)
@@ -60,7 +52,7 @@ class Centrelines:
         for row in rows:
             line = measured.centrelines[row]
             corners = _on_axes(np.vstack([line[:-1:spacing], line[-1]]), frames[row], grid)
-            pieces.append(_pieces(corners))
+            pieces.append(pieces_of(corners))
         owners = np.repeat(rows, [len(part) for part in pieces])
         return cls(np.concatenate(pieces), owners, rows[same])
 
@@ -135,13 +127,14 @@ def foveal_layer(measured: VesselMeasurements, on: Source, record: dict[str, Any
     """The outline of each frame's foveal avascular zone. At least one must have been found."""
     found = zip(measured.foveal_outlines, _frames(measured.summaries, on.grid), strict=True)
     outlines = [_on_axes(line, frame, on.grid) for line, frame in found if line is not None]
-    pieces = np.concatenate([_pieces(outline) for outline in outlines])
+    pieces = np.concatenate([pieces_of(outline) for outline in outlines])
     look = {"edge_color": FOVEAL_COLOUR, "edge_width": 1.5, "vector_style": "line"}
     name, part = f"{on.name} foveal zone", {**record, "part": "foveal zone"}
     return drawing_layer("vectors", pieces, on, name, part, **ON_TOP, **look)
 
 
-def _pieces(corners: Float64Array) -> Float64Array:
+def pieces_of(corners: Float64Array) -> Float64Array:
+    """A line as napari's vectors."""
     return np.stack([corners[:-1], np.diff(corners, axis=0)], axis=1)
 
 

@@ -11,6 +11,7 @@ from napari_fovea.core.numerics.transforms import Float64Array
 from napari_fovea.vessels.retina import labels
 from napari_fovea.vessels.retina.measurement.drawing import RetinaDrawing
 from napari_fovea.vessels.retina.segment_retina import RetinaSegmentation, segment_retina
+from napari_fovea.widgets.annotations.centrelines import pieces_of
 from napari_fovea.widgets.layers import provenance
 from napari_fovea.widgets.layers.new_layer import NewLayer
 from napari_fovea.widgets.layers.results import drawing_layer, labels_layer
@@ -75,6 +76,6 @@ def zone_vectors(
         for row, (line, colour) in enumerate(drawing.trunks)
     ]
     strokes = drawing.rings + strokes
-    pieces = [np.stack([line[:-1], np.diff(line, axis=0)], axis=1) for line, _ in strokes]
+    pieces = [pieces_of(line) for line, _ in strokes]
     colours = np.repeat([to_rgba(colour) for _, colour in strokes], list(map(len, pieces)), axis=0)
     return np.concatenate(pieces), colours

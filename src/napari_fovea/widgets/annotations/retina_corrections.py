@@ -1,10 +1,8 @@
 """Corrections by hand: a click that changes a segment's class, and noticing the brush."""
 
 import zlib
-from collections.abc import Generator, Sequence
-from typing import Any
+from collections.abc import Sequence
 
-import napari
 import numpy as np
 from napari.layers import Labels, Layer
 from qtpy.QtCore import QObject, QTimer, Signal
@@ -12,22 +10,9 @@ from qtpy.QtCore import QObject, QTimer, Signal
 from napari_fovea.core.errors import InputError
 from napari_fovea.vessels.retina.correction import switched_segment
 
-# In screen pixels. A press that moves further is a drag.
-STEADY = 4
 PAUSE_MS = 400
 # napari announces an undo only as a redraw.
 EDIT_EVENTS = "paint", "data", "set_data"
-
-
-def is_click(viewer: napari.Viewer, event: Any) -> Generator[None, None, bool]:
-    """For `yield from` in a drag callback. Returns whether it was a click that no tool took."""
-    start, active = np.array(event.pos), viewer.layers.selection.active
-    is_plain = event.button == 1 and (active is None or active.mode == "pan_zoom")
-    yield
-    while event.type == "mouse_move":
-        is_plain &= bool(np.abs(event.pos - start).max() <= STEADY)
-        yield
-    return is_plain
 
 
 def switch_class(layer: Layer, position: Sequence[float]) -> None:

@@ -110,7 +110,7 @@ class Panel(QScrollArea):
         self._show_geometry()
 
     def snapshot(self, layer: Layer, picker: Picker) -> Source:
-        source = Source.of(layer, self.geometry_table.correction(layer), picker.guess)
+        source = Source.of(layer, self.geometry_table.correction(layer), picker.stack)
         if self._taken is not None:
             self._taken.append(source)
         return source
@@ -226,7 +226,7 @@ class Panel(QScrollArea):
             picker.offer(layers)
 
     def _show_geometry(self) -> None:
-        chosen = {layer: picker.guess for picker in self.pickers for layer in picker.layers}
+        chosen = {layer: picker.stack for picker in self.pickers for layer in picker.layers}
         rows = [row for row in chosen.items() if isinstance(row[0], Image | Labels)]
         self.geometry_table.show_layers(rows)
         self.settings.offer_channels(self._channels())
@@ -238,7 +238,7 @@ class Panel(QScrollArea):
                 layers = [layer for layer in picker.layers if isinstance(layer, Image)]
                 correction = self.geometry_table.correction
                 sources = [
-                    Source.of(at, correction(at), picker.guess) for at in layers[:MOST_CHANNELS]
+                    Source.of(at, correction(at), picker.stack) for at in layers[:MOST_CHANNELS]
                 ]
                 if choices := channel_choices(sources, as_layers=picker is self.pickers[0]):
                     return choices

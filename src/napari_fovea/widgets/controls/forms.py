@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from magicgui.widgets import FileEdit
-from qtpy.QtWidgets import QFormLayout, QPushButton, QTableView, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QFormLayout, QLineEdit, QPushButton, QTableView, QVBoxLayout, QWidget
 
 ROW_HEIGHT = 22
 # Flat, so that Run stands out as the panel's button.
@@ -64,6 +64,7 @@ def file_box(suffix: str, placeholder: str, **common: str) -> FileEdit:
     return box
 
 
-def typed_path(box: FileEdit) -> Path | None:
-    typed = box.line_edit.value.strip().strip('"')
+def typed_path(box: FileEdit | QLineEdit) -> Path | None:
+    line = box if isinstance(box, QLineEdit) else box.line_edit.native
+    typed = line.text().strip().strip('"')
     return Path(typed).expanduser() if typed else None

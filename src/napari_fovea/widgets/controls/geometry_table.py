@@ -14,7 +14,7 @@ from napari_fovea.core.errors import InputError
 from napari_fovea.core.image.calibration import Calibration
 from napari_fovea.widgets.controls.forms import ROW_HEIGHT, make_compact
 from napari_fovea.widgets.layers import provenance
-from napari_fovea.widgets.layers.geometry import Guess, layer_grid
+from napari_fovea.widgets.layers.geometry import layer_grid
 
 HEADINGS = "Layer", "Axes", "Pixel size", "Unit"
 TOOLTIP = (
@@ -34,7 +34,7 @@ class GeometryTable(QTableWidget):
     def __init__(self) -> None:
         super().__init__(0, len(HEADINGS))
         self._typed: WeakKeyDictionary[Layer, tuple[str, ...]] = WeakKeyDictionary()
-        self._rows: list[tuple[Layer, Guess]] = []
+        self._rows: list[tuple[Layer, str]] = []
         self.setHorizontalHeaderLabels(HEADINGS)
         self.setToolTip(TOOLTIP)
         make_compact(self)
@@ -53,14 +53,14 @@ class GeometryTable(QTableWidget):
     def correction(self, layer: Layer) -> Calibration:
         return Calibration.parse(*self.texts(layer))
 
-    def show_layers(self, rows: Sequence[tuple[Layer, Guess]]) -> None:
+    def show_layers(self, rows: Sequence[tuple[Layer, str]]) -> None:
         self._rows = list(rows)
         self.blockSignals(True)
         self.setRowCount(len(rows))
-        for row, (layer, guess) in enumerate(rows):
+        for row, (layer, stack) in enumerate(rows):
             shown = self.texts(layer)
             with suppress(InputError):  # What cannot be read stays as typed, to be put right.
-                shown = Calibration.of(layer_grid(layer, self.correction(layer), guess)).texts
+                shown = Calibration.of(layer_grid(layer, self.correction(layer), stack)).texts
             for column, text in enumerate((layer.name, *shown)):
                 self.setItem(row, column, QTableWidgetItem(text))
                 self.item(row, column).setToolTip(f"{escape(text)}<br><br>{TOOLTIP}")
@@ -84,12 +84,12 @@ class GeometryTable(QTableWidget):
         self.setColumnWidth(2, max(min(self.columnWidth(2), room), least))
 
     def _edited(self, row: int, column: int) -> None:
-        layer, guess = self._rows[row]
+        layer, stack = self._rows[row]
         texts = list(self.texts(layer))
         texts[column - 1] = self.item(row, column).text()
         self._typed[layer] = tuple(texts)
         try:
-            layer_grid(layer, self.correction(layer), guess)
+            layer_grid(layer, self.correction(layer), stack)
         except InputError as error:
             self.problem.emit(str(error))
         else:

@@ -5,9 +5,15 @@ from typing import Any
 
 from napari.layers import Image, Layer
 from qtpy.QtCore import QSize, Qt, Signal
-from qtpy.QtWidgets import QComboBox, QListWidget, QListWidgetItem, QSizePolicy
-
-from napari_fovea.widgets.layers.geometry import USUAL_GUESS, Guess
+from qtpy.QtWidgets import (
+    QComboBox,
+    QListWidget,
+    QListWidgetItem,
+    QSizePolicy,
+    QStyle,
+    QStyleOptionComboBox,
+    QStylePainter,
+)
 
 MOST_ROWS_SHOWN = 5
 ROW_HEIGHT = 20
@@ -16,13 +22,13 @@ BOX_STYLE = "QListWidget::indicator:unchecked { border: 1px solid gray; margin: 
 
 
 class Picker:
-    """What both kinds of picker share."""
+    """What both kinds of picker share. `stack` is the letter that an unlabelled axis gets."""
 
     changed: Any
     setToolTip: Any  # noqa: N815
 
-    def set_up(self, label: str, tooltip: str, kinds: tuple[type, ...], guess: Guess) -> None:
-        self.label, self.kinds, self.guess = label, kinds, guess
+    def set_up(self, label: str, tooltip: str, kinds: tuple[type, ...], stack: str) -> None:
+        self.label, self.kinds, self.stack = label, kinds, stack
         self.setToolTip(tooltip)
         self._offered: list[Layer] = []
 
@@ -37,6 +43,10 @@ class Picker:
     def start_with(self, selected: list[Layer]) -> list[Layer]:
         """Take what fits from `selected`, and return the rest for the next picker."""
         raise NotImplementedError
+
+    def take_stacks_as(self, axis: str) -> None:
+        self.stack = axis
+        self.changed.emit()
 
     def offer(self, layers: Sequence[Layer]) -> None:
         """List those of `layers` that fit, and keep what is chosen."""
@@ -56,16 +66,32 @@ class LayerPicker(QComboBox, Picker):
         tooltip: str,
         kinds: tuple[type, ...] = (Image,),
         *,
-        guess: Guess = USUAL_GUESS,
+        stack: str = "Z",
         unset: str = "",
     ) -> None:
         super().__init__()
-        self.set_up(label, tooltip, kinds, guess)
+        self.set_up(label, tooltip, kinds, stack)
         self.unset = unset
         self.setPlaceholderText("Choose a layer")
         # Long layer names would otherwise widen the dock.
         self.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
         self.activated.connect(self.changed)
+
+    def paintEvent(self, event: Any) -> None:  # noqa: N802
+        """Qt would cut off the end of a long name, which is what tells a result from its input."""
+        painter, option = QStylePainter(self), QStyleOptionComboBox()
+        self.initStyleOption(option)
+        box = QStyle.ComplexControl.CC_ComboBox
+        field = self.style().subControlRect(
+            box, option, QStyle.SubControl.SC_ComboBoxEditField, self
+        )
+        option.currentText = self.fontMetrics().elidedText(
+            self.currentText() or self.placeholderText(),
+            Qt.TextElideMode.ElideMiddle,
+            field.width(),
+        )
+        painter.drawComplexControl(box, option)
+        painter.drawControl(QStyle.ControlElement.CE_ComboBoxLabel, option)
 
     @property
     def layer(self) -> Layer | None:
@@ -100,10 +126,10 @@ class LayersPicker(QListWidget, Picker):
         tooltip: str,
         kinds: tuple[type, ...] = (Image,),
         *,
-        guess: Guess = USUAL_GUESS,
+        stack: str = "Z",
     ) -> None:
         super().__init__()
-        self.set_up(label, tooltip, kinds, guess)
+        self.set_up(label, tooltip, kinds, stack)
         self.setSelectionMode(QListWidget.SelectionMode.NoSelection)
         self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.setTextElideMode(Qt.TextElideMode.ElideMiddle)
@@ -128,6 +154,9 @@ class LayersPicker(QListWidget, Picker):
             self.addItem(item)
         rows = min(max(self.count(), 1), MOST_ROWS_SHOWN)
         self.setFixedHeight(rows * ROW_HEIGHT + 4)
+        if ticked := self.layers:  # New layers would push them out of sight.
+            top = self.item(self.count() - 1 - self._offered.index(ticked[-1]))
+            self.scrollToItem(top, QListWidget.ScrollHint.PositionAtTop)
         self.changed.emit()
 
     def start_with(self, selected: list[Layer]) -> list[Layer]:

@@ -1,7 +1,5 @@
 """The axes, pixel size and unit that a layer is taken to have, and users' corrections of them."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from napari.layers import Layer
 from napari.utils.transforms import CompositeAffine
@@ -12,16 +10,6 @@ from napari_fovea.core.image.axes import AXIS_WORDS, UNNAMED, guess_axes
 from napari_fovea.core.image.calibration import Calibration
 from napari_fovea.core.image.grid import Grid
 from napari_fovea.core.image.units import TIMES, symbol
-
-
-@dataclass(frozen=True)
-class Guess:
-    """How a widget reads axes that nobody typed: `stack` names an unlabelled axis."""
-
-    stack: str = "Z"
-
-
-USUAL_GUESS = Guess()
 
 
 def layer_matrix(layer: Layer) -> NDArray[np.float64]:
@@ -44,17 +32,17 @@ def full_resolution(layer: Layer) -> NDArray[np.generic]:
     return data
 
 
-def layer_grid(layer: Layer, calibration: Calibration, guess: Guess) -> Grid:
-    """The grid of an Image or Labels layer, without colour."""
+def layer_grid(layer: Layer, calibration: Calibration, stack: str) -> Grid:
+    """The grid of an Image or Labels layer, without colour. `stack` names an unlabelled axis."""
     shape = tuple(full_resolution(layer).shape[: layer.ndim])
-    axes = calibration.axes or _layer_axes(layer, shape, guess)
+    axes = calibration.axes or _layer_axes(layer, shape, stack)
     if "S" in axes:
         raise InputError("Axes take the letters T, C, Z, Y and X: use C for colours.")
     grid = Grid(shape, axes, layer_matrix(layer), tuple(map(symbol, layer.units)))
     return calibration.on_grid(grid)
 
 
-def _layer_axes(layer: Layer, shape: tuple[int, ...], guess: Guess) -> str:
+def _layer_axes(layer: Layer, shape: tuple[int, ...], stack: str) -> str:
     """The axes that labels or a unit of time name, and the usual ones for the rest."""
     if len(shape) > 5:
         raise InputError(f"'{layer.name}' has {len(shape)} axes: reduce it to T, C, Z, Y and X.")
@@ -62,4 +50,4 @@ def _layer_axes(layer: Layer, shape: tuple[int, ...], guess: Guess) -> str:
         "T" if symbol(unit) in TIMES else AXIS_WORDS.get(label.strip().lower(), UNNAMED)
         for label, unit in zip(layer.axis_labels, layer.units, strict=True)
     ]
-    return guess_axes(letters, shape, guess.stack)[0]
+    return guess_axes(letters, shape, stack)[0]

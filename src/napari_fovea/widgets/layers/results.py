@@ -15,7 +15,6 @@ from napari_fovea.core.image.sampling import value_range
 from napari_fovea.core.report import Report
 from napari_fovea.widgets.layers import provenance
 from napari_fovea.widgets.layers.geometry import scale_and_affine
-from napari_fovea.widgets.layers.history import made_by as made_by
 from napari_fovea.widgets.layers.new_layer import (
     Kind,
     NewLayer,

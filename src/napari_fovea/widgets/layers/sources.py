@@ -17,13 +17,7 @@ from napari_fovea.core.image.grid import Grid
 from napari_fovea.core.image.serialisation import facts_of, with_facts
 from napari_fovea.core.report import channel_name
 from napari_fovea.widgets.layers import provenance
-from napari_fovea.widgets.layers.geometry import (
-    USUAL_GUESS,
-    Guess,
-    full_resolution,
-    layer_grid,
-    layer_matrix,
-)
+from napari_fovea.widgets.layers.geometry import full_resolution, layer_grid, layer_matrix
 
 PLACEMENT = ("scale", "translate", "rotate", "shear", "units", "axis_labels")
 LOOK = ("colormap", "contrast_limits", "gamma", "blending", "opacity")
@@ -48,8 +42,8 @@ class Source:
     origin: dict[str, Any] | None = None
 
     @classmethod
-    def of(cls, layer: Layer, correction: Calibration, guess: Guess = USUAL_GUESS) -> "Source":
-        grid, data = layer_grid(layer, correction, guess), full_resolution(layer)
+    def of(cls, layer: Layer, correction: Calibration, stack: str = "Z") -> "Source":
+        grid, data = layer_grid(layer, correction, stack), full_resolution(layer)
         is_image = isinstance(layer, ImageLayer)
         samples = data.shape[-1] if is_image and layer.rgb else 1
         image = Image.on(grid.with_samples(samples), data, layer.name)

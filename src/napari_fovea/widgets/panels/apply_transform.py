@@ -27,9 +27,9 @@ from napari_fovea.widgets.base.job import Work
 from napari_fovea.widgets.base.panel import Panel
 from napari_fovea.widgets.controls.forms import file_box, typed_path
 from napari_fovea.widgets.controls.pickers import LayerPicker, LayersPicker
-from napari_fovea.widgets.layers.geometry import Guess
+from napari_fovea.widgets.layers.history import made_by
 from napari_fovea.widgets.layers.new_layer import NewLayer
-from napari_fovea.widgets.layers.results import Outcome, image_layer, labels_layer, made_by
+from napari_fovea.widgets.layers.results import Outcome, image_layer, labels_layer
 from napari_fovea.widgets.layers.sources import Source
 
 
@@ -90,8 +90,7 @@ class ApplyTransformPanel(Panel):
         self._take_stacks_as(found)
 
     def _take_stacks_as(self, transform: Transform | Drift | None) -> None:
-        self.targets.guess = Guess(transform.along if isinstance(transform, Drift) else "Z")
-        self.targets.changed.emit()
+        self.targets.take_stacks_as(transform.along if isinstance(transform, Drift) else "Z")
 
 
 def _apply(

@@ -18,9 +18,8 @@ from napari_fovea.widgets.controls.pickers import LayersPicker
 from napari_fovea.widgets.controls.plot import Plot
 from napari_fovea.widgets.controls.table import Table
 from napari_fovea.widgets.layers import provenance
-from napari_fovea.widgets.layers.geometry import Guess
-from napari_fovea.widgets.layers.history import refer_to
-from napari_fovea.widgets.layers.results import Outcome, by_channel, image_layer, made_by
+from napari_fovea.widgets.layers.history import made_by, refer_to
+from napari_fovea.widgets.layers.results import Outcome, by_channel, image_layer
 from napari_fovea.widgets.layers.sources import Source, as_channels
 
 
@@ -30,7 +29,7 @@ class CorrectDriftPanel(Panel):
             "Movie",
             "One layer, or several that are its channels. Along Z, a stack of sections, or a layer "
             "for each section, with the first lowest.",
-            guess=Guess("T"),
+            stack="T",
         )
         super().__init__(napari_viewer, stabilize, [self.movies])
         self.plot, self.table = Plot(napari_viewer), Table(self, "drift.csv")
@@ -38,7 +37,7 @@ class CorrectDriftPanel(Panel):
         for widget in (self.save_buttons, self.plot, self.table):
             self.below.addWidget(widget)
         self.outdated.connect(self.plot.hide)
-        self.settings["along"].changed.connect(self._take_stacks_as)
+        self.settings["along"].changed.connect(self.movies.take_stacks_as)
 
     def prepare(self) -> Work:
         return partial(_stabilize, self.sources(self.movies), self.settings.values())
@@ -49,10 +48,6 @@ class CorrectDriftPanel(Panel):
         self.table.show_frame(table, table.drop(columns=needless).round(2))
         self.save_buttons.offer(drift)
         self._draw(table, "Frame" if drift.along == "T" else "Section")
-
-    def _take_stacks_as(self, along: str) -> None:
-        self.movies.guess = Guess(along)
-        self.movies.changed.emit()
 
     def _draw(self, table: pd.DataFrame, step: str) -> None:
         with self.plot.redrawn() as axes:

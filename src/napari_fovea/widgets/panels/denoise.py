@@ -12,15 +12,9 @@ from napari_fovea.widgets.base.job import Work
 from napari_fovea.widgets.base.panel import Panel
 from napari_fovea.widgets.base.preview import DryRun, Preview, Previewed
 from napari_fovea.widgets.controls.pickers import LayersPicker
-from napari_fovea.widgets.layers.geometry import Guess
+from napari_fovea.widgets.layers.history import made_by
 from napari_fovea.widgets.layers.new_layer import NewLayer
-from napari_fovea.widgets.layers.results import (
-    Outcome,
-    image_layer,
-    made_by,
-    report_lines,
-    with_open_axes,
-)
+from napari_fovea.widgets.layers.results import Outcome, image_layer, report_lines, with_open_axes
 from napari_fovea.widgets.layers.sources import Source
 
 MOST_LINES_SHOWN = 8
@@ -42,8 +36,7 @@ class DenoisePanel(Panel):
 
     def _name_the_stack(self, neighbours: Neighbours) -> None:
         """Whoever asks for neighbours in time takes an unnamed axis for time."""
-        self.images.guess = Guess(AXES.get(neighbours, "Z"))
-        self.images.changed.emit()
+        self.images.take_stacks_as(AXES.get(neighbours, "Z"))
 
     def dry_runs(self) -> list[DryRun]:
         settings = self.settings.values()

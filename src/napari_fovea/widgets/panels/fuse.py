@@ -23,14 +23,9 @@ from napari_fovea.widgets.base.panel import Panel
 from napari_fovea.widgets.base.preview import DryRun, Preview, Previewed
 from napari_fovea.widgets.controls.pickers import LayersPicker
 from napari_fovea.widgets.layers import provenance
+from napari_fovea.widgets.layers.history import made_by
 from napari_fovea.widgets.layers.new_layer import NewLayer, plane_placement
-from napari_fovea.widgets.layers.results import (
-    Outcome,
-    by_channel,
-    image_layer,
-    labels_layer,
-    made_by,
-)
+from napari_fovea.widgets.layers.results import Outcome, by_channel, image_layer, labels_layer
 from napari_fovea.widgets.layers.sources import Source
 
 Record = dict[str, Any]

@@ -11,17 +11,19 @@ from qtpy.QtWidgets import QLabel
 from napari_fovea.core.errors import InputError
 from napari_fovea.core.execution.progress import stage, staged_map
 from napari_fovea.fusion.quality.descriptions import SURVIVAL_LABEL, describe
-from napari_fovea.fusion.quality.fusion_quality import fusion_quality, lost_edges
+from napari_fovea.fusion.quality.fusion_quality import FusionQuality, fusion_quality, lost_edges
 from napari_fovea.widgets.base.job import Work
 from napari_fovea.widgets.base.panel import Panel
 from napari_fovea.widgets.controls.pickers import LayersPicker
 from napari_fovea.widgets.controls.table import Table
 from napari_fovea.widgets.layers import provenance
+from napari_fovea.widgets.layers.history import made_by
 from napari_fovea.widgets.layers.new_layer import NewLayer
-from napari_fovea.widgets.layers.results import Outcome, image_layer, made_by
+from napari_fovea.widgets.layers.results import Outcome, image_layer
 from napari_fovea.widgets.layers.sources import Source
 
 ARROWS = {"higher": "↑", "lower": "↓", "neither": "·"}
+LEGEND = "↑ higher is better, ↓ lower is better. Choose a row to read what it means."
 VERDICTS = {"higher": "Higher is better.", "lower": "Lower is better.", "neither": ""}
 # One scale for all maps, so that they compare.
 MAP_LOOK = {"contrast_limits": (0, 0.25), "colormap": "red", "blending": "additive"}
@@ -41,6 +43,7 @@ class FusionQualityPanel(Panel):
         self.table, self.meaning = Table(self, "fusion quality.csv"), QLabel(wordWrap=True)
         self.meaning.setTextFormat(self.message.textFormat())
         self.table.row_chosen.connect(self._explain)
+        self.outdated.connect(self.meaning.clear)
         self.below.addWidget(self.meaning)
         self.below.addWidget(self.table)
         self._part_the_selection()
@@ -61,6 +64,8 @@ class FusionQualityPanel(Panel):
         labels = _row_labels(frame)
         shown.insert(0, "Measure", labels, allow_duplicates=True)
         self.table.show_frame(frame, shown, tooltips | dict(zip(labels, self._lines, strict=True)))
+        sources = (name for name in self._inputs if name not in tooltips.values())
+        self.table.title.setText(f"Fusions of {', '.join(sources)}")
         self._explain(0)
 
     def _explain(self, row: int) -> None:
@@ -90,7 +95,7 @@ def _fused_from(layer: Layer) -> list[str]:
 def _compare(fusions: list[Source], originals: list[Source], add_maps: bool) -> Outcome:
     images, maps = [source.image for source in originals], []
 
-    def measure(fusion: Source) -> dict[str, float]:
+    def measure(fusion: Source) -> FusionQuality:
         settings = _as_fused(fusion, originals)
         with stage(0, 0.75):
             report = fusion_quality(fusion.image, images, **settings)
@@ -100,8 +105,8 @@ def _compare(fusions: list[Source], originals: list[Source], add_maps: bool) -> 
         return report
 
     reports = staged_map(measure, fusions)
-    message = "↑ higher is better, ↓ lower is better. Choose a row to read what it means."
-    return Outcome(maps, message, detail=_side_by_side(reports, fusions, originals))
+    warning, table = reports[0].warning, _side_by_side(reports, fusions, originals)
+    return Outcome(maps, warning or LEGEND, bool(warning), table)
 
 
 def _as_fused(fusion: Source, originals: list[Source]) -> dict[str, Any]:
@@ -123,7 +128,7 @@ def _map_layer(fusion: Source, originals: list[Source], settings: dict[str, Any]
 
 
 def _side_by_side(
-    reports: list[dict[str, float]], fusions: list[Source], originals: list[Source]
+    reports: list[FusionQuality], fusions: list[Source], originals: list[Source]
 ) -> pd.DataFrame:
     """A row for each measure: its name, a column for each fusion, and what it means."""
     names = [source.name for source in originals]
@@ -157,7 +162,11 @@ def shortened(names: list[str], length: int) -> list[str]:
     shared = set(words[0]).intersection(*words) if len(names) > 1 else set()
     own = [" ".join(word for word in one if word not in shared) or one[-1] for one in words]
     # Related layers differ at the ends of their names.
-    short = [name if len(name) <= length else f"…{name[1 - length :]}" for name in own]
+    short = [name if len(name) <= length else f"…{_last_words(name, length - 1)}" for name in own]
     if len(set(short)) == len(short):
         return short
     return [f"{place}: {name}" for place, name in enumerate(short, 1)]
+
+
+def _last_words(name: str, length: int) -> str:
+    return name[-length - 1 :].partition(" ")[2] or name[-length:]

@@ -14,7 +14,8 @@ from napari_fovea.widgets.base.job import Work
 from napari_fovea.widgets.base.panel import Panel
 from napari_fovea.widgets.controls.pickers import LayerPicker
 from napari_fovea.widgets.controls.table import Table
-from napari_fovea.widgets.layers.results import Outcome, drawing_layer, made_by
+from napari_fovea.widgets.layers.history import made_by
+from napari_fovea.widgets.layers.results import Outcome, drawing_layer
 from napari_fovea.widgets.layers.sources import Source, as_keywords, drawn_at
 
 MOST_SCORES_SHOWN = 50

@@ -1,6 +1,5 @@
 """The Measure Retina widget."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -9,7 +8,6 @@ import napari
 import pandas as pd
 from napari.layers import Image as ImageLayer
 from napari.layers import Labels, Layer
-from qtpy.QtWidgets import QCheckBox
 
 from napari_fovea.vessels.retina.labels import NOTICE
 from napari_fovea.vessels.retina.measure_retina import RetinaMeasurements, measure_retina
@@ -17,10 +15,12 @@ from napari_fovea.vessels.retina.measurement.headings import heading_of
 from napari_fovea.widgets.annotations import retina, retina_corrections
 from napari_fovea.widgets.base.job import Work
 from napari_fovea.widgets.base.panel import Panel
+from napari_fovea.widgets.controls.click_switch import Click, ClickSwitch
 from napari_fovea.widgets.controls.pickers import LayerPicker
 from napari_fovea.widgets.controls.table import Table
+from napari_fovea.widgets.layers.history import made_by
 from napari_fovea.widgets.layers.new_layer import NewLayer
-from napari_fovea.widgets.layers.results import Outcome, made_by
+from napari_fovea.widgets.layers.results import Outcome
 from napari_fovea.widgets.layers.sources import Source, as_keywords
 
 MASKS = Labels, ImageLayer
@@ -46,8 +46,12 @@ class MeasureRetinaPanel(Panel):
         )
         pickers = [self.vessels, self.disc, self.fovea, self.photograph]
         super().__init__(napari_viewer, measure_retina, pickers)
-        self.switching = QCheckBox("A click swaps artery and vein")
-        self.switching.setToolTip("Changes the segment that you click. Undo takes it back.")
+        self.switching = ClickSwitch(
+            napari_viewer,
+            "A click swaps artery and vein",
+            "Changes the segment that you click. Undo takes it back.",
+            self._switch_class,
+        )
         self.summary = Table(self, "retina.csv")
         self.trunks = Table(self, "retina trunks.csv")
         self.segments = Table(self, "retina segments.csv")
@@ -60,7 +64,6 @@ class MeasureRetinaPanel(Panel):
         self._edits.edited.connect(self.run)
         self._start_from_selection()
         self.vessels.changed.connect(self._follow_mask)
-        self.switching.toggled.connect(self._take_clicks)
         self.trunks.row_chosen.connect(self._show_trunk)
         self._closing.closed.connect(self._let_go)
         self.say(NOTICE)
@@ -139,18 +142,13 @@ class MeasureRetinaPanel(Panel):
         for table in self._tables:
             table.hide()
 
-    def _take_clicks(self, is_on: bool) -> None:
-        callbacks = self.viewer.mouse_drag_callbacks
-        (callbacks.append if is_on else callbacks.remove)(self._on_press)
-
-    def _on_press(self, viewer: napari.Viewer, event: Any) -> Iterator[None]:
-        position = event.position
-        if (yield from retina_corrections.is_click(viewer, event)) and self._mask is not None:
+    def _switch_class(self, click: Click) -> None:
+        if self._mask is not None:
             with self.explaining():
-                retina_corrections.switch_class(self._mask, position)
+                retina_corrections.switch_class(self._mask, click.position)
 
     def _let_go(self) -> None:
-        self.switching.setChecked(False)
+        self.switching.switch_off()
         self._edits.watch()
 
 

@@ -1,6 +1,5 @@
 """The Measure Vessels widget."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -9,7 +8,7 @@ import napari
 import pandas as pd
 from napari.layers import Image as ImageLayer
 from napari.layers import Labels, Layer, Shapes
-from qtpy.QtWidgets import QCheckBox, QComboBox, QHBoxLayout, QLabel, QPushButton, QWidget
+from qtpy.QtWidgets import QComboBox, QHBoxLayout, QLabel, QPushButton, QWidget
 
 from napari_fovea.core.numerics.transforms import Float64Array
 from napari_fovea.vessels.measurement.measure_vessels import (
@@ -18,15 +17,15 @@ from napari_fovea.vessels.measurement.measure_vessels import (
     measure_vessels,
 )
 from napari_fovea.widgets.annotations import centrelines, regions
-from napari_fovea.widgets.annotations.retina_corrections import is_click
 from napari_fovea.widgets.base.job import Work
 from napari_fovea.widgets.base.panel import Panel
+from napari_fovea.widgets.controls.click_switch import Click, ClickSwitch
 from napari_fovea.widgets.controls.forms import Form
 from napari_fovea.widgets.controls.pickers import LayerPicker
 from napari_fovea.widgets.controls.plot import Plot
 from napari_fovea.widgets.controls.table import Table
-from napari_fovea.widgets.layers.geometry import Guess
-from napari_fovea.widgets.layers.results import Outcome, made_by
+from napari_fovea.widgets.layers.history import made_by
+from napari_fovea.widgets.layers.results import Outcome
 from napari_fovea.widgets.layers.sources import Source, as_keywords
 
 FIRST_COLOURING = "diameter"
@@ -82,8 +81,13 @@ class MeasureVesselsPanel(Panel):
         form.add("Colour by", self.colour_by)
         form.addRow(self.colour_range)
         self._colouring.hide()
-        self.deleting, self.undo = QCheckBox("A click deletes a segment"), QPushButton("Undo")
-        self.deleting.setToolTip("Leaves it out of every measure. The mask stays as it is.")
+        self.deleting = ClickSwitch(
+            napari_viewer,
+            "A click deletes a segment",
+            "Leaves it out of every measure. The mask stays as it is.",
+            self.delete_at,
+        )
+        self.undo = QPushButton("Undo")
         self.undo.setToolTip("Puts back the segment that was deleted last.")
         self._editing = QWidget()
         row = QHBoxLayout(self._editing)
@@ -97,11 +101,10 @@ class MeasureVesselsPanel(Panel):
         self._chosen_row: int | None = None
         self._drawn: list[Layer] = []
         self._deleted: dict[Layer | None, list[list[float]]] = {}
-        self.deleting.toggled.connect(self._take_clicks)
         self.undo.clicked.connect(self._undo)
         self._measured: Layer | None = None
         self.vessels.changed.connect(self._follow_mask)
-        self._closing.closed.connect(self._stop_deleting)
+        self._closing.closed.connect(self.deleting.switch_off)
         self.outdated.connect(self._hide_results)
         self.colour_by.activated.connect(self._recolour)
         self.segments.row_chosen.connect(self._show_segment)
@@ -116,7 +119,7 @@ class MeasureVesselsPanel(Panel):
             beside["region"] = self.source(self.region)
         if self.intensity.layer is not None:
             # Beside a flat mask, a third axis can only be time.
-            self.intensity.guess = Guess("Z" if source.grid.space == "ZYX" else "T")
+            self.intensity.stack = "Z" if source.grid.space == "ZYX" else "T"
             beside["intensity"] = self.source(self.intensity)
         settings, self._measured = self.settings.values(), self.vessels.layer
         self._deleted = {key: at for key, at in self._deleted.items() if key in self.viewer.layers}
@@ -171,27 +174,15 @@ class MeasureVesselsPanel(Panel):
     def _follow_mask(self) -> None:
         """The centrelines on show are not those of another mask."""
         if self.vessels.layer is not self._measured:
-            self._stop_deleting()
+            self.deleting.switch_off()
             self._editing.hide()
 
     def _hide_results(self) -> None:
-        self._stop_deleting()
+        self.deleting.switch_off()
         for widget in (self._editing, self._colouring, self.histogram):
             widget.hide()
 
-    def _take_clicks(self, is_on: bool) -> None:
-        callbacks = self.viewer.mouse_drag_callbacks
-        (callbacks.append if is_on else callbacks.remove)(self._on_press)
-
-    def _stop_deleting(self) -> None:
-        self.deleting.setChecked(False)
-
-    def _on_press(self, viewer: napari.Viewer, event: Any) -> Iterator[None]:
-        click = centrelines.Click(event.position, event.view_direction, event.dims_displayed)
-        if (yield from is_click(viewer, event)):
-            self.delete_at(click)
-
-    def delete_at(self, click: centrelines.Click) -> None:
+    def delete_at(self, click: Click) -> None:
         """Measure again without the segment under `click`, if there is one."""
         lines, drawing = self._lines, self._report.drawing
         if drawing and lines is not None and lines in self.viewer.layers:

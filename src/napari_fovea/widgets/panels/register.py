@@ -21,8 +21,9 @@ from napari_fovea.widgets.base.job import Work
 from napari_fovea.widgets.base.panel import Panel
 from napari_fovea.widgets.controls.forms import Fold
 from napari_fovea.widgets.controls.pickers import LayerPicker, LayersPicker, Picker
+from napari_fovea.widgets.layers.history import made_by
 from napari_fovea.widgets.layers.new_layer import NewLayer
-from napari_fovea.widgets.layers.results import Outcome, drawing_layer, image_layer, made_by
+from napari_fovea.widgets.layers.results import Outcome, drawing_layer, image_layer
 from napari_fovea.widgets.layers.sources import Source, as_keywords, drawn_at
 
 JACOBIAN_RANGE = (0.5, 1.5)

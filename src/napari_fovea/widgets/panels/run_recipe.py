@@ -23,7 +23,6 @@ from napari_fovea.widgets.base.job import Work
 from napari_fovea.widgets.base.panel import Panel
 from napari_fovea.widgets.controls.pickers import LayerPicker, LayersPicker, Picker
 from napari_fovea.widgets.controls.table import Table
-from napari_fovea.widgets.layers.geometry import Guess
 from napari_fovea.widgets.layers.recipe_layers import run_on_layers
 from napari_fovea.widgets.layers.results import Outcome
 from napari_fovea.widgets.plugin.save_recipe import ask_to_save_recipe
@@ -148,9 +147,9 @@ class RunRecipePanel(Panel):
         self.settings.advanced.setVisible(not on_layers)
         wanted = []
         if recipe and on_layers:
-            wanted = [(name, Guess(recipe.stack)) for name in recipe.inputs]
-        if wanted != [(picker.label, picker.guess) for picker in self.pickers]:
-            self.use_pickers([_picker(name, guess, len(wanted) == 1) for name, guess in wanted])
+            wanted = [(name, recipe.stack) for name in recipe.inputs]
+        if wanted != [(picker.label, picker.stack) for picker in self.pickers]:
+            self.use_pickers([_picker(name, stack, len(wanted) == 1) for name, stack in wanted])
 
     def _open_page(self) -> None:
         QDesktopServices.openUrl(QUrl.fromLocalFile(str(self._page)))
@@ -160,12 +159,12 @@ class RunRecipePanel(Panel):
             self.say(ask_to_save_recipe(self.viewer, self))
 
 
-def _picker(name: str, guess: Guess, is_alone: bool) -> Picker:
+def _picker(name: str, stack: str, is_alone: bool) -> Picker:
     if is_alone:
         tooltip = "One layer, or several as the channels or the tiles of one image."
-        return LayersPicker(name, tooltip, (ImageLayer, Labels), guess=guess)
+        return LayersPicker(name, tooltip, (ImageLayer, Labels), stack=stack)
     tooltip = f"The layer for the recipe's input '{name}'."
-    return LayerPicker(name, tooltip, (ImageLayer, Labels), guess=guess)
+    return LayerPicker(name, tooltip, (ImageLayer, Labels), stack=stack)
 
 
 def _loaded(path: Path | None) -> Recipe:

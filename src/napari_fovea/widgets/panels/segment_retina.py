@@ -13,7 +13,8 @@ from napari_fovea.widgets.annotations.retina import retina_layers
 from napari_fovea.widgets.base.job import Work
 from napari_fovea.widgets.base.panel import Panel
 from napari_fovea.widgets.controls.pickers import LayerPicker
-from napari_fovea.widgets.layers.results import Outcome, made_by
+from napari_fovea.widgets.layers.history import made_by
+from napari_fovea.widgets.layers.results import Outcome
 from napari_fovea.widgets.layers.sources import Source
 
 LEGEND = "Arteries are red, veins blue and crossings green."

@@ -23,7 +23,8 @@ from napari_fovea.widgets.base.preview import DryRun, Preview, Previewed
 from napari_fovea.widgets.controls.forms import Form
 from napari_fovea.widgets.controls.pickers import LayersPicker
 from napari_fovea.widgets.layers import provenance
-from napari_fovea.widgets.layers.results import Outcome, image_layer, made_by, report_lines
+from napari_fovea.widgets.layers.history import made_by
+from napari_fovea.widgets.layers.results import Outcome, image_layer, report_lines
 from napari_fovea.widgets.layers.sources import Source
 
 ON_DISK = "This mask is too large for the slider: try Advanced > Sensitivity with Preview."

@@ -21,6 +21,7 @@ from napari_fovea.stitching.stitch import stitch
 from napari_fovea.stitching.tiles import as_tiles, channel_groups
 from napari_fovea.widgets.base.job import Work
 from napari_fovea.widgets.base.panel import Panel
+from napari_fovea.widgets.controls.forms import typed_path
 from napari_fovea.widgets.controls.pickers import LayerPicker, LayersPicker
 from napari_fovea.widgets.controls.table import Table
 from napari_fovea.widgets.controls.tile_map import TileMap
@@ -69,12 +70,12 @@ class StitchTilesPanel(Panel):
         settings = self.settings.values()
         for name, picker in (("flat", self.flat), ("dark", self.dark)):
             settings[name] = self.source(picker) if picker.layers else None
-        if path := self._typed_path():
+        if path := typed_path(self.path):
             return partial(_stitch_files, path, settings)
         return partial(_stitch_layers, self.sources(self.tiles), settings)
 
     def run(self) -> None:
-        if self._typed_path():  # The mosaic lies on no layer, not even on a flat frame.
+        if typed_path(self.path):  # The mosaic lies on no layer, not even on a flat frame.
             self.say("")
             with self.explaining():
                 self.start(self.prepare())
@@ -87,9 +88,9 @@ class StitchTilesPanel(Panel):
             return
         self.path.setModified(False)
         self._opened = []
-        self.tiles.setEnabled(not self._typed_path())
+        self.tiles.setEnabled(not typed_path(self.path))
         self._draw_layout()
-        if (path := self._typed_path()) and not self.is_running:
+        if (path := typed_path(self.path)) and not self.is_running:
             self.start(lambda: Outcome(detail=open_tiles(path)))
 
     def show_outcome(self, outcome: Outcome, layers: list[Layer]) -> None:
@@ -101,7 +102,7 @@ class StitchTilesPanel(Panel):
         self.table.show_frame(
             table, table[["tile", "state", "moved", "residual"]].round(2), TOOLTIPS
         )
-        if not self._typed_path():
+        if not typed_path(self.path):
             for layer in self.tiles.layers:
                 layer.visible = False
         self.viewer.reset_view()
@@ -126,10 +127,6 @@ class StitchTilesPanel(Panel):
             self.path.setModified(True)
             self.open_path()
 
-    def _typed_path(self) -> Path | None:
-        typed = self.path.text().strip().strip('"')
-        return Path(typed) if typed else None
-
     def _ask_to_redraw(self) -> None:
         self._redraw.start()
 
@@ -139,7 +136,7 @@ class StitchTilesPanel(Panel):
             self.settings.show_control(self.settings[name], has_grid)
         try:
             settings, images = self.settings.values(), self._opened
-            if not self._typed_path():
+            if not typed_path(self.path):
                 images = [self.snapshot(layer, self.tiles).image for layer in self.tiles.layers]
             if not images:
                 self.tile_map.show_layout(None)

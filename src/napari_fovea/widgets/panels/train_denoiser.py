@@ -20,23 +20,19 @@ from napari_fovea.widgets.base.panel import Panel
 from napari_fovea.widgets.controls.dialogs import ask_where_to_save
 from napari_fovea.widgets.controls.pickers import LayerPicker
 from napari_fovea.widgets.controls.plot import Plot
-from napari_fovea.widgets.layers.geometry import Guess
 from napari_fovea.widgets.layers.results import Outcome
 
 LOSS_COLOUR, GAIN_COLOUR = "#e8833a", "#3a9de8"
-FRAMES = Guess("T")
 
 
 class TrainDenoiserPanel(Panel):
     def __init__(self, napari_viewer: napari.Viewer) -> None:
-        self.noisy = LayerPicker(
-            "Noisy", "An image like those that you will denoise.", guess=FRAMES
-        )
+        self.noisy = LayerPicker("Noisy", "An image like those that you will denoise.", stack="T")
         self.target = LayerPicker(
             "Target",
             "The same scene, pixel for pixel: a second take or a clean image.\n"
             "A movie that barely moves needs none.",
-            guess=FRAMES,
+            stack="T",
             unset="None: learn from the movie",
         )
         self.stop_button = QPushButton("Stop and keep the best")
@@ -84,6 +80,7 @@ class TrainDenoiserPanel(Panel):
             axes.set_ylabel("Training loss", color=LOSS_COLOUR)
             beside = axes.twinx()
             beside.plot(steps, [check.gain for check in checks], color=GAIN_COLOUR)
+            beside.spines["right"].set_visible(True)
             beside.set_ylabel("Gain (dB)", color=GAIN_COLOUR)
 
     def _save(self) -> None:
