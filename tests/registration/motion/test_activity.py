@@ -103,3 +103,29 @@ def test_the_instrument_does_not_hold_a_movie_still(rng, kind):
     result = stabilize(INSTRUMENT[kind](rng, cells(rng, path)))
     assert result.lost == ()
     assert misses(result, path).max() < 0.75
+
+
+def test_a_strong_sensor_pattern_is_fitted_and_subtracted(rng):
+    path = np.cumsum(rng.normal(0.5, 1, (FRAMES, 2)), axis=0)
+    path -= path[0]
+    movie = rng.normal(100 + 8 * cells(rng, path) + rng.normal(0, 4, Y.shape), 1)
+    result = stabilize(movie)
+    assert result.lost == ()
+    assert misses(result, path).max() < 0.5
+
+
+def test_a_caption_larger_than_the_specimen_does_not_hold_it_still(rng):
+    path = TIMES[:, 0] * (0.3, -0.6)
+    centres = [(20, 30), (40, 60), (15, 90), (45, 110), (35, 20), (22, 62)]
+    movie = rng.poisson([20 + 60 * spots(centres + shift).sum(axis=0) for shift in path])
+    letters = np.kron(rng.random((16, 32)) < 0.4, np.ones((4, 4))) > 0
+    movie[:, 64:][:, letters] = 255
+    result = stabilize(movie)
+    assert result.lost == ()
+    assert misses(result, path).max() < 0.75
+
+
+def test_saturated_beads_are_not_a_caption(rng):
+    beads = 2000 * spots(rng.uniform(10, 118, (8, 2)), 1.5).sum(axis=0)
+    crawling = 100 * spots(30 + TIMES[:, 0] * (2, 3), 4)
+    assert misses(stabilize(rng.poisson(10 + beads + crawling).clip(0, 255))).max() < 0.3

@@ -4,6 +4,7 @@ from functools import partial, reduce
 
 import numpy as np
 from scipy import fft
+from scipy import ndimage as ndi
 
 from napari_fovea.core.image.arrays import Float32Array, Mask
 from napari_fovea.core.numerics.filters import correlate
@@ -11,7 +12,7 @@ from napari_fovea.core.numerics.transforms import Float64Array
 from napari_fovea.registration.motion.features import BAND, DARK, local_mean, zero_filled
 from napari_fovea.registration.motion.fitting import RigidFitter
 from napari_fovea.registration.motion.series import Level
-from napari_fovea.registration.motion.templates import on_canvas
+from napari_fovea.registration.motion.templates import RunningMean, on_canvas
 from napari_fovea.registration.motion.tracking import track
 
 # A hot or dead pixel lies this many times its neighbours' range from their middle.
@@ -29,6 +30,9 @@ BETTER = 0.5
 LEAST_MOVING = 0.4
 # An outline, such as a rim, counts for this share of its area.
 OUTLINE = 0.1
+# In pixels: the edges of letters are blended with the picture.
+BLENDED_EDGE = 2
+PATTERN_ROUNDS = 4
 
 
 def sensor_pattern(frames: Float32Array) -> tuple[Float32Array | None, float]:
@@ -52,6 +56,31 @@ def sensor_pattern(frames: Float32Array) -> tuple[Float32Array | None, float]:
     narrow, wide = np.square(BAND)
     passed = (1 / narrow + 1 / wide - 4 / (narrow + wide)) / (4 * np.pi)
     return offsets if offsets.any() else None, float(passed * variance)
+
+
+def fitted_pattern(frames: Float32Array, poses: Float64Array, level: Level) -> Float32Array:
+    """What stays in the pixels while the specimen moves by `poses`, by alternating least squares.
+
+    Whatever the moves are too small to tell from the specimen is left to the specimen.
+    """
+    pattern, back = np.zeros(level.shape, np.float32), np.linalg.inv(poses)
+    for _ in range(PATTERN_ROUNDS):
+        specimen, rest = RunningMean(level), RunningMean(level)
+        specimen.follow(poses[len(poses) // 2])
+        specimen.add(specimen.aligned(frames - pattern, poses), np.ones(len(frames)))
+        seen = on_canvas(specimen.mean, specimen.canvas, back, level)
+        rest.add(frames - seen, np.ones(len(frames)))
+        pattern = zero_filled(rest.mean[0])
+    return pattern
+
+
+def noiseless(frames: Float32Array) -> Mask | None:
+    """Pixels that are the same in all `frames`, as a burnt-in caption's are, and their edges."""
+    is_same = (frames == frames[0]).all(axis=0)
+    if not is_same.any():
+        return None
+    marks = np.asarray(ndi.maximum_filter(is_same, 2 * BLENDED_EDGE + 1, axes=(-2, -1)))
+    return None if marks.all() else marks
 
 
 def _spikes(mean: Float32Array, frames: Float32Array) -> Float32Array:

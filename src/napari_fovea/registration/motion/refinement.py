@@ -1,6 +1,7 @@
 """The second pass: each frame is fitted again, on finer levels, to the mean of those around it."""
 
 from collections.abc import Iterator
+from functools import cache, partial
 from itertools import pairwise
 
 import numpy as np
@@ -29,7 +30,7 @@ def refine(survey: MovieSurvey, track: Track, model: RigidModel) -> None:
     """Improve the poses of `track`, and look once more for the frames that it lost."""
     series, poses = survey.series, track.poses
     levels = survey.levels[survey.levels.index(survey.level) :: -1]
-    fitters: dict[Level, RigidFitter] = {}
+    fitter_for = cache(partial(RigidFitter, model=model))
     exact_enough = EXACT_ENOUGH * levels[-1].spacing / levels[-1].factors[-1]
     guesses, means, is_chosen = filled_in(poses, survey.level.centre), {}, False
     for frames in batches(track, guesses, levels[-1]):
@@ -42,7 +43,7 @@ def refine(survey: MovieSurvey, track: Track, model: RigidModel) -> None:
             is_looking = place == 0 and not batch.is_located.all()
             if is_chosen and place == 0 and len(levels) > 1 and not is_looking:
                 continue
-            fitter = fitters.get(level) or fitters.setdefault(level, RigidFitter(level, model))
+            fitter = fitter_for(level)
             with stage(frames.start / series.count, frames.start / series.count):
                 detail = survey.levelled(frames, level)
                 means[level].follow(middle)

@@ -10,6 +10,7 @@ from scipy import ndimage as ndi
 
 from napari_fovea.core.image.arrays import Float32Array, Mask
 from napari_fovea.core.numerics.transforms import Float64Array
+from napari_fovea.registration.motion.features import BAND, local_mean
 from napari_fovea.registration.motion.patches import SIDE
 
 # A frame within this many pixels of the one before has not jumped.
@@ -68,6 +69,21 @@ def find_shifts(frames: Float32Array, templates: Float32Array) -> tuple[Float64A
         if heights[frame] > needed[frame]:
             last = shift
     return shifts + _fractions(surfaces, shifts), heights > needed
+
+
+def has_moved(frames: Float32Array, templates: Float32Array) -> bool:
+    """Whether the levelled frames that clearly lie shifted do so in several separate places.
+
+    One place alone may be a cell that crawls.
+    """
+    shifts, heights, deviations = peaks(correlation_surfaces(frames, templates))
+    counts = []
+    for frame in np.flatnonzero(shifts.any(axis=1) & (heights > LEAST_FAR * deviations)):
+        moved = np.roll(templates[frame], shifts[frame], range(frames.ndim - 1))
+        # The blur joins a spot to the ring that the band-pass lays around it.
+        agreement = local_mean(frames[frame] * moved, BAND[1])
+        counts.append(ndi.label(agreement > STRUCTURE * agreement.max())[1])
+    return bool(counts and np.median(counts) > 1)
 
 
 def _energies(frames: Float32Array) -> Float32Array:

@@ -10,10 +10,7 @@ from napari_fovea.core.errors import InputError
 from napari_fovea.core.examples import phantom
 from napari_fovea.core.execution.progress import stage
 from napari_fovea.core.image import Image, ImageLike, as_image
-from napari_fovea.core.numerics.transforms import (
-    Deformation,
-    SpatialMap,
-)
+from napari_fovea.core.numerics.transforms import Deformation, SpatialMap
 from napari_fovea.core.parameters import Channel, Display, operation
 from napari_fovea.core.report import Report
 from napari_fovea.registration.motion.canvas import Canvas, canvas_grid

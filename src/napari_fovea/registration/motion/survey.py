@@ -20,7 +20,7 @@ from napari_fovea.registration.motion.features import (
     zero_filled,
 )
 from napari_fovea.registration.motion.fitting import RigidFitter, RigidModel
-from napari_fovea.registration.motion.search import correlation_surfaces, peaks
+from napari_fovea.registration.motion.search import correlation_surfaces, has_moved, peaks
 from napari_fovea.registration.motion.series import FrameSeries, Level
 
 PAIRS = 6
@@ -41,18 +41,25 @@ class MovieSurvey:
     """The `levels` on which to compare the frames of a `series`, and the `level` to track on.
 
     The rest is no specimen: the `offsets` of the sensor, stripes of `wave` cycles a pixel of the
-    movie, and the pixels of `level` that are `fixed` to the picture. A `blur` hides the sensor.
+    movie, a `caption` on the finest pixels, and the pixels of `level` that are `fixed` to the
+    picture. A `blur` hides the sensor.
     """
 
     series: FrameSeries
     levels: list[Level]
     level: Level
     offsets: Float32Array | None = None
+    caption: Mask | None = None
     wave: Float64Array | None = None
     fixed: Mask | None = None
     blur: float = 1.0
     is_sparse: bool = False
     _kept: dict[int, Float32Array] = field(default_factory=dict, init=False, repr=False)
+
+    @property
+    def hides_pattern(self) -> bool:
+        """Whether fine detail is given up because of the sensor's pattern."""
+        return self.blur > 1 or len(self.levels) < len(self.series.levels)
 
     def detail(
         self, frames: Sequence[int], level: Level, band: tuple[float, float] = BAND
@@ -60,8 +67,9 @@ class MovieSurvey:
         """The specimen's, in these `frames`, with NaN where it does not show."""
         values = self.series.read(frames, level)
         if self.offsets is not None:
-            factors = np.floor_divide(level.factors, self.series.levels[0].factors).tolist()
-            values -= binned(self.offsets, factors)[*map(slice, level.shape)]
+            values -= self._on(level, self.offsets)
+        if self.caption is not None:
+            values[:, self._on(level, self.caption.astype(np.float32)) > 0] = np.nan
         detail = band_passed(values, level, (self.blur * band[0], self.blur * band[1]))
         if self.fixed is not None:
             to_own = Affine(self.level.to_index) @ level.to_world
@@ -81,14 +89,27 @@ class MovieSurvey:
             )
         return np.array([self._kept[frame] for frame in frames])
 
+    def _on(self, level: Level, finest: Float32Array) -> Float32Array:
+        factors = np.floor_divide(level.factors, self.series.levels[0].factors).tolist()
+        return binned(finest, factors)[*map(slice, level.shape)]
 
-def survey(series: FrameSeries, model: RigidModel) -> MovieSurvey:
-    """From a few pairs of neighbours, spread over the movie."""
+
+def survey(
+    series: FrameSeries,
+    model: RigidModel,
+    known: Float32Array | None = None,
+    caption: Mask | None = None,
+) -> MovieSurvey:
+    """From a few pairs of neighbours, spread over the movie. Some offsets may be `known`."""
     firsts = np.unique(np.linspace(0, series.count - 2, PAIRS).astype(int))
     frames, levels = np.union1d(firsts, firsts + 1).tolist(), series.levels
     earlier = np.searchsorted(frames, firsts)
-    offsets, pattern = artefacts.sensor_pattern(series.read(frames, levels[0]))
-    found = MovieSurvey(series, levels, levels[0], offsets)
+    sample = series.read(frames, levels[0])
+    offsets, pattern = artefacts.sensor_pattern(sample if known is None else sample - known)
+    marks = artefacts.noiseless(sample) if caption is None else None
+    if known is not None:
+        offsets = known if offsets is None else known + offsets
+    found = MovieSurvey(series, levels, levels[0], offsets, caption)
 
     def matches(detail: Float32Array) -> tuple[Float32Array, Float32Array]:
         flat = zero_filled(detail)
@@ -122,6 +143,9 @@ def survey(series: FrameSeries, model: RigidModel) -> MovieSurvey:
             break
     prominence, level, detail = max(tried, key=lambda each: each[0])
     found = replace(found, levels=levels)
+    without = replace(found, level=level, caption=marks)
+    if marks is not None and _holds_still(without, frames, detail):
+        return survey(series, model, known, marks)
     if prominence < FAINT:
         for _, own, own_detail in sorted(tried, key=lambda each: each[1].spacing):
             if sparse_correlation(own_detail) > SPARSE_CORRELATION:
@@ -129,3 +153,17 @@ def survey(series: FrameSeries, model: RigidModel) -> MovieSurvey:
     with stage(0, 0):
         fixed = artefacts.fixed_to_picture(levelled(detail), RigidFitter(level, model))
     return replace(found, level=level, fixed=fixed)
+
+
+def _holds_still(without: MovieSurvey, frames: list[int], whole: Float32Array) -> bool:
+    """Whether frames whose `whole` detail matches as it lies have moved, `without` a caption."""
+    # Each frame goes with the next pair's, and with the one half the sample away.
+    ones = np.tile(np.arange(len(frames)), 2)
+    others = ones + np.repeat([2, len(frames) // 2], len(frames))
+    ones, others = ones[others < len(frames)], others[others < len(frames)]
+    whole = zero_filled(levelled(whole))
+    is_held = ~peaks(correlation_surfaces(whole[ones], whole[others]))[0].any(axis=1)
+    if not is_held.any():
+        return False
+    rest = zero_filled(levelled(without.detail(frames, without.level)))
+    return has_moved(rest[ones[is_held]], rest[others[is_held]])
