@@ -5,6 +5,8 @@ from scipy import ndimage as ndi
 from skimage import data, transform
 
 import napari_fovea as fovea
+from napari_fovea.core.numerics.transforms import Affine
+from napari_fovea.stitching import montage
 from napari_fovea.stitching.correlation import best_peak
 from napari_fovea.stitching.layout import Raster
 
@@ -198,3 +200,16 @@ def test_pictures_with_no_places_are_found_at_any_angle():
 def test_bad_input_is_refused_by_its_cause(tiles, settings, words):
     with pytest.raises(fovea.InputError, match=words):
         fovea.stitch(tiles, **settings)
+
+
+def test_the_miss_of_a_loop_is_spread_over_its_links(rng):
+    """The fourth picture shares a single point, which cannot turn it."""
+    poses = {place: Affine.translation((0, 50 * place)) for place in range(4)}
+    shared = rng.uniform(0, 100, (20, 2))
+    links = {(0, 1): shared, (1, 2): shared, (0, 2): shared, (2, 3): shared[:1]}
+    points = {pair: np.array([own, own]) for pair, own in links.items()}
+    for (first, second), both in points.items():
+        both[0] += poses[second].offset - poses[first].offset
+    points[0, 2][0] += (3, 0)
+    adjusted = montage._adjusted(poses, points, 0)
+    assert max(montage._miss(adjusted, pair, points[pair]) for pair in list(points)[:3]) < 1.3

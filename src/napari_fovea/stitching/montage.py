@@ -1,6 +1,7 @@
 """A few pictures with no known places, such as a retina's, joined by Register's search."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import combinations
 
 import numpy as np
@@ -14,6 +15,7 @@ from napari_fovea.core.image.arrays import Float32Array
 from napari_fovea.core.image.pixels import fill_missing, read
 from napari_fovea.core.numerics.field_of_view import find_field
 from napari_fovea.core.numerics.transforms import Affine, Float64Array, pixel_to_world
+from napari_fovea.registration.landmarks import pose_from_points
 from napari_fovea.registration.register import register
 from napari_fovea.stitching.placement import TilePlacement
 
@@ -133,15 +135,14 @@ def _adjusted(
     poses: dict[int, Affine], points: dict[Pair, Float64Array], anchor: int
 ) -> dict[int, Affine]:
     """Spread each loop's miss: every picture in turn is fitted to its neighbours' points."""
-    from skimage.transform import SimilarityTransform
-
     poses = dict(poses)
     for place in 20 * sorted(set(poses) - {anchor}) if len(points) >= len(poses) else ():
         sides = [(pair, pair.index(place)) for pair in points if place in pair]
         own = np.concatenate([poses[place].map_points(points[pair][at]) for pair, at in sides])
         others = [poses[pair[1 - at]].map_points(points[pair][1 - at]) for pair, at in sides]
-        if change := SimilarityTransform.from_estimate(own, np.concatenate(others)):
-            poses[place] = Affine(change.params) @ poses[place]
+        with suppress(InputError):  # It shares too few points to be fitted.
+            change = pose_from_points(own, np.concatenate(others), "similarity", mirrored=False)
+            poses[place] = change @ poses[place]
     return poses
 
 

@@ -20,10 +20,10 @@ def as_tiles(given: ImageLike | Sequence[ImageLike], along: str | None = None) -
             f"A mosaic takes 2 to {MOST_TILES:,} tiles, and there are {len(tiles):,}: choose "
             "several images, or a stack with a tile in each slice."
         )
-    first = tiles[0]
+    first, wanted = tiles[0], _kind(tiles[0])
     for tile in tiles:
         for what, own in _kind(tile).items():
-            if own != _kind(first)[what]:
+            if own != wanted[what]:
                 raise InputError(
                     f"'{first.name}' and '{tile.name}' differ in their number of {what}: "
                     "leave out the image that is not a tile."
