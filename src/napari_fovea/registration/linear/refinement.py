@@ -66,12 +66,15 @@ class Fit(Generic[Map]):
         Unlike `uncertainty`, it is large where the whole pose hangs on one part of the image.
         """
         jacobian, found, regions = self.fitter.jacobian, self.equations, self.fitter.regions
-        moves = []
-        for inside in (regions == region for region in np.unique(regions)):
-            own = jacobian[inside].reshape(-1, jacobian.shape[-1])
-            normal = own.T @ (found.hessian[inside] @ jacobian[inside]).reshape(own.shape)
-            gradient = found.gradient[inside].ravel() @ own
-            moves.append(np.linalg.solve(self.normal_matrix - normal, gradient))
+        normals, gradients = [], []
+        for region in np.flatnonzero(np.bincount(regions)):
+            inside = np.flatnonzero(regions == region)
+            own = jacobian.take(inside, 0)
+            flat = own.reshape(-1, own.shape[-1])
+            normals.append(flat.T @ (found.hessian.take(inside, 0) @ own).reshape(flat.shape))
+            gradients.append(found.gradient.take(inside, 0).ravel() @ flat)
+        rests = self.normal_matrix - np.array(normals)
+        moves = np.linalg.solve(rests, np.array(gradients)[..., None])[..., 0]
         return float(np.sqrt(np.einsum("rm,mn,rn->", moves, self.fitter.gram, moves)))
 
     @cached_property
@@ -219,13 +222,6 @@ def coarse_to_fine(
     return fits
 
 
-def refine(
-    pair: Pair, pose: Affine, model: LinearModel, metric: Metric, coarsest: float
-) -> Fit[Affine]:
-    """The last fit of `coarse_to_fine`, for a linear model."""
-    return coarse_to_fine(pair, pose, partial(Fitter, model=model), metric, coarsest)[-1]
-
-
 def align_neighbours(
     fixed: Float32Array, moving: Float32Array, start: Affine | None = None
 ) -> Affine:
@@ -237,7 +233,8 @@ def align_neighbours(
     identity = Affine.identity(2)
     start = start or identity
     pair = Pair(*(Pyramid(Frame(normalised(values), identity)) for values in (fixed, moving)))
-    fit = refine(pair, start, "similarity", SAME_CONTRAST, pair.spacing_for(COARSEST_SIDE))
+    fitter_for, coarsest = partial(Fitter, model="similarity"), pair.spacing_for(COARSEST_SIDE)
+    fit = coarse_to_fine(pair, start, fitter_for, SAME_CONTRAST, coarsest)[-1]
     before = fit.fitter.compare(pair.moving.levels[0], start, SAME_CONTRAST)
     is_clear = distance(fit.pose, start, pair.fixed.frame.corners) > 3 * fit.uncertainty
     return fit.pose if is_clear and fit.equations.score > before.score else start

@@ -10,7 +10,7 @@ from napari_fovea.core.image.arrays import Float32Array, Mask
 from napari_fovea.core.image.grid import Grid
 from napari_fovea.core.image.pixels import Scale
 from napari_fovea.core.numerics.filters import masked_gaussian
-from napari_fovea.core.numerics.interpolation import warp
+from napari_fovea.core.numerics.interpolation import warp, warp_frames
 from napari_fovea.core.numerics.transforms import Affine, Float64Array, SpatialMap, between, corners
 
 CONTRAST_SAMPLE = 1 << 13
@@ -173,13 +173,18 @@ def blurred(values: Float32Array, sigmas: Float64Array | float) -> Float32Array:
 
 def resampled_field(field: Float32Array, to_nodes: Affine, shape: tuple[int, ...]) -> Float32Array:
     """A displacement at the indices of `shape`, which `to_nodes` takes to those of `field`."""
-    return np.stack([warp(part, to_nodes, shape, reach=np.inf) for part in field])
+    return warp_frames(field, to_nodes.matrix, shape, reach=np.inf)
+
+
+def sorted_sample(values: Float32Array, size: int = CONTRAST_SAMPLE) -> Float32Array:
+    """About `size` evenly spread values, less any that are missing, from the lowest up."""
+    sample = values.ravel()[:: values.size // size | 1]
+    return np.sort(sample[~np.isnan(sample)])
 
 
 def equalised(values: Float32Array) -> Float32Array:
     """Halfway to an even histogram, so that soft tissue shows beside bone or a hot spot."""
-    sample = values.ravel()[:: values.size // CONTRAST_SAMPLE | 1]
-    sample, last = np.sort(sample[~np.isnan(sample)]), EQUALISED_LEVELS - 1
+    sample, last = sorted_sample(values), EQUALISED_LEVELS - 1
     table = np.searchsorted(sample, (np.arange(last + 1) + 0.5) / last) / max(len(sample), 1)
     clipped = values.clip(0, 1)
     levels = np.fmax(clipped * np.float32(last) + np.float32(0.5), 0).astype(np.uint16)
@@ -188,8 +193,7 @@ def equalised(values: Float32Array) -> Float32Array:
 
 def normalised(values: Float32Array) -> Float32Array:
     """`values` with most of them between 0 and 1, whatever a few hot pixels hold."""
-    sample = values.ravel()[:: values.size // CONTRAST_SAMPLE | 1]
-    if not (sample := np.sort(sample[~np.isnan(sample)])).size:
+    if not (sample := sorted_sample(values)).size:
         return values
     tail = len(sample) // 200
     low, high = sample[tail], sample[-1 - tail]
@@ -200,7 +204,7 @@ def normalised(values: Float32Array) -> Float32Array:
 
 def _without_spikes(values: Float32Array) -> Float32Array:
     """Cap lone pixels far out of range, in place: each would outweigh the picture around it."""
-    if not (is_extreme := np.abs(values) > SPIKE).any():
+    if not (is_extreme := (values > SPIKE) | (values < -SPIKE)).any():
         return values
     places = np.argwhere(is_extreme)
     steps = np.concatenate([way * np.eye(values.ndim, dtype=int)[-2:] for way in (1, -1)])

@@ -21,7 +21,7 @@ from napari_fovea.registration.similarity.correlation import (
     NormalEquations,
     patch_sums,
 )
-from napari_fovea.registration.similarity.frames import Frame
+from napari_fovea.registration.similarity.frames import Frame, sorted_sample
 
 # The typical gradient is the median, or this share of the mean on a blank ground.
 MEAN_SHARE = 0.3
@@ -44,8 +44,7 @@ def orientation_field(values: Float32Array) -> Float32Array:
     if values.ndim == 3:
         _tensor_in_depth(flat, height, width, squares.ravel(), field)
     squares[..., 0] = squares[..., -1] = squares[..., 0, :] = squares[..., -1, :] = np.nan
-    sample = squares.ravel()[:: squares.size // SAMPLE | 1]
-    sample = np.sqrt(np.sort(sample[~np.isnan(sample)]))
+    sample = np.sqrt(sorted_sample(squares, SAMPLE))
     typical = max(sample[len(sample) // 2], MEAN_SHARE * sample.mean()) if len(sample) else 1.0
     floor = np.float32(max(HALF_EDGE * typical, FLATTEST_GRADIENT) ** 2)
     _normalise(field, squares.ravel(), floor)
