@@ -230,7 +230,7 @@ def test_frames_with_nothing_in_common_are_denoised_alone_unless_asked(rng):
     assert fovea.denoise(movie, neighbours="depth").neighbours == "depth"
 
 
-@pytest.mark.parametrize(("radius", "photons"), [(4, 1), (7, 0.6), (3, 3)])
+@pytest.mark.parametrize(("radius", "photons"), [(2.5, 1), (4, 1), (7, 0.6), (3, 3)])
 def test_a_transient_of_few_photons_keeps_its_size(rng, radius, photons):
     cells = np.hypot(*(np.indices((96, 96)) % 24 - 11.7)) <= radius
     counts = rng.poisson([0.3 + photons * cells * level for level in np.repeat([1, 2], 8)])

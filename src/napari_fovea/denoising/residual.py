@@ -20,8 +20,8 @@ BRIGHTNESS_BLUR = 12.0
 # The neighbours' pattern is blurred by the first, and its strength is held over the second.
 PATTERN_BLUR = 1.0
 PATTERN_REACH = 4.5
-# In units of one frame's noise at that blur: a pattern with less power than this is not held.
-PATTERN_CLEARANCE = 0.5
+# A pattern is held where its power, over a small cell's radius, is so many times one frame's noise.
+CELL_RADIUS, PATTERN_CLEARANCE = 2.0, 1.6
 TINY = 1e-24
 # The blurs between which a faint scene has its detail, and how far that detail's power is averaged.
 FAINT_BAND = 1.5, 4.0
@@ -80,12 +80,13 @@ def without_pattern(
         return gaussian(values, PATTERN_BLUR) - _block_blur(values, BRIGHTNESS_BLUR)
 
     def local(values: Float32Array) -> Float32Array:
-        return _block_blur(values, PATTERN_REACH)
+        return gaussian(values, PATTERN_REACH)
 
     pattern, own = detail(others), detail(plane - noise)
     power = local(pattern * pattern) + TINY
     # Only where the pattern stands out of the noise, and is that of this frame too.
-    clear = np.maximum(1 - PATTERN_CLEARANCE * variance / power, 0)
+    nearby = gaussian(pattern * pattern, CELL_RADIUS) + TINY
+    clear = 1 - np.square(np.square(np.minimum(PATTERN_CLEARANCE * variance / nearby, 1)))
     shared = np.maximum(local(pattern * own), 0)
     alike = (shared / power) * (shared / (local(own * own) + TINY))
     return np.asarray(noise - clear * alike * (local(noise * pattern) / power) * pattern)

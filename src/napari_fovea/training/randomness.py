@@ -27,11 +27,12 @@ def sometimes(probability: float, low: float, high: float, *shape: int) -> Tenso
 
 def hills(count: int, planes: int, cells: int, side: int) -> Tensor:
     """(count, planes, side, side) smooth fields of about unit size, `cells` hills across."""
-    fields = torch.randn(count, planes, cells, cells)
-    # Bicubic interpolation is slow, so it takes only the first part of the way.
-    fields = functional.interpolate(fields, min(8 * cells, side), mode="bicubic")
-    enlarged: Tensor = functional.interpolate(fields, side, mode="bilinear")
-    return enlarged
+    # Two products take a tenth of the time of interpolating each field.
+    basis = functional.interpolate(torch.eye(cells)[None, None], (side, cells), mode="bicubic")[
+        0, 0
+    ]
+    fields: Tensor = basis @ (torch.randn(count, planes, cells, cells) @ basis.T)
+    return fields
 
 
 def flipped(*layers: Tensor) -> list[Tensor]:

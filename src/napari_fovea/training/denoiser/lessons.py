@@ -22,7 +22,7 @@ from napari_fovea.training.randomness import ExamplePool, flipped, log_uniform, 
 
 SCHEDULE = Schedule(0.004, 0.0008, 0.01, decay_share=0.9, frozen_norm_share=1)
 # Of a full batch.
-CLIPS, PHOTOGRAPHS, FAINT_PATCHES = 76, 38, 14
+CLIPS, PHOTOGRAPHS, FAINT_PATCHES = 92, 6, 6
 
 
 def _patches(tiles: Tensor, count: int) -> Tensor:
@@ -51,8 +51,9 @@ class DenoiserLessons(Lessons):
         clips, photographs, faint = self._counts
         # Detail that is lost in the noise must stay mottle, and not be drawn as fibres.
         mottle = _patches(self._faint, faint) * log_uniform(0.03, 1.2, faint, 1, 1, 1)
+        planes, *rest = self._clips.draw(clips)
         parts = [
-            with_noise(GroupedClips(*self._clips.draw(clips))),
+            with_noise(GroupedClips(*flipped(planes), *rest)),
             in_white_noise(
                 _patches(self._pictures, photographs), uniform(6, 56, photographs, 1, 1, 1) / 255
             ),

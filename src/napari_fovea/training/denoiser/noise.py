@@ -38,7 +38,7 @@ def grouped(clips: Tensor) -> GroupedClips:
     count = len(clips)
     ends = (torch.rand(2, count, 1) ** 2 * 15).floor()
     before, after = torch.where(chance(0.16, count, 1) | chance(0.15, 2, count, 1), ends, FRAMES)
-    alone = chance(0.24, count, 1)
+    alone = chance(0.06, count, 1)
     before, after = before * ~alone, after * ~alone
     exists = (times() >= -before) & (times() <= after)
     members = torch.stack([(times() >= a) & (times() <= b) for a, b in ((0, 0), *GROUPS)])
@@ -75,7 +75,7 @@ def with_noise(clips: GroupedClips) -> DenoiserBatch:
     # A photomultiplier gives each photon its own gain, which makes the noise's tail longer.
     steadiness = torch.where(chance(0.35, *each), uniform(1, 4, *each), 1e3)
     events = torch.poisson(few * (1 + 1 / steadiness))
-    charge = torch._standard_gamma(events * steadiness + 1e-6) / (steadiness + 1)
+    charge = _gamma(events * steadiness + 1e-6) / (steadiness + 1)
     shot = (charge - few) * few.rsqrt() * (gain * signal).sqrt()
     shot = torch.where(photons < 300, shot, torch.randn_like(shot) * (gain * signal).sqrt())
     noise = shot + torch.randn_like(shot) * read_variance.sqrt()
@@ -92,6 +92,12 @@ def with_noise(clips: GroupedClips) -> DenoiserBatch:
     gaps = (hills(count, len(GROUPS), 2, SIDE) > 0.7) & chance(0.03, *each)
     neighbours = torch.where(gaps, noisy[:, :1], noisy[:, 1:])
     return DenoiserBatch(noisy[:, :1], neighbours, counts, level, correlation, clean[:, :1])
+
+
+def _gamma(shape: Tensor) -> Tensor:
+    """Gamma variates by Wilson and Hilferty's cube, which is five times as fast as exact ones."""
+    spread = 1 / (9 * shape)
+    return shape * (1 - spread + torch.randn_like(shape) * spread.sqrt()).clamp(min=0) ** 3
 
 
 def in_white_noise(clean: Tensor, sigma: Tensor) -> DenoiserBatch:
@@ -122,7 +128,7 @@ def _spectra(count: int) -> tuple[Tensor, Tensor]:
     spectrum = spectrum * (1 - hollow * power(uniform(0.8, 2.5, *each).expand(2, *each)))
     floor = torch.where(chance(0.5, *each), uniform(0, 1.2, *each), 0.005)
     spectrum = spectrum + floor * spectrum.mean((2, 3), keepdim=True)
-    is_white = chance(0.6, *each)
+    is_white = chance(0.66, *each)
     spectrum = torch.where(is_white, 1, spectrum)
     covariance = torch.fft.irfft2(spectrum)
     lags = [covariance[..., y : y + 1, x : x + 1] for y, x in ((1, 0), (0, 1), (2, 0), (0, 2))]
