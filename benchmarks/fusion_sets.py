@@ -18,7 +18,7 @@ import tifffile
 from fusion_paper import read_case
 from scipy import ndimage as ndi
 from skimage import data, transform
-from speed_jobs import enfuse
+from speed_peers import enfuse
 from streaming import BYTES_A_COUNT, FOVEA
 
 import napari_fovea as fovea
