@@ -13,9 +13,8 @@ from napari_fovea.training.denoiser.network import Denoiser
 from napari_fovea.training.denoiser.stack_network import StackDenoiser
 from napari_fovea.training.retina.network import RetinaNetwork
 from napari_fovea.training.tubes.network import TubeNetwork, to_onnx
-from napari_fovea.training.vessels.network import PLANES, VesselNetwork
 from napari_fovea.vessels.retina.network import MODEL_PATH as RETINA_MODEL
-from napari_fovea.vessels.segmentation.network import model_path
+from napari_fovea.vessels.segmentation.network import PLANE_MODEL, VOLUME_MODEL
 
 PLANE, TERMS = (1, 1, 40, 56), (1, 4, 1, 1)
 SHIPPED = {
@@ -26,10 +25,8 @@ SHIPPED = {
         [PLANE, (1, 8, 40, 56), (1, 8, 1, 1), PLANE, TERMS],
     ),
     "retina": (RETINA_MODEL, RetinaNetwork, [(1, 3, 96, 64), (1, 1, 96, 64)]),
-    **{
-        kind: (model_path(kind), partial(VesselNetwork, kind), [(1, planes, 48, 80)])
-        for kind, planes in PLANES.items()
-    },
+    "plane": (PLANE_MODEL, partial(TubeNetwork, 2), [(1, 1, 64, 96)]),
+    "volume": (VOLUME_MODEL, partial(TubeNetwork, 3), [(1, 1, 8, 32, 64), (1,)]),
 }
 
 
@@ -53,7 +50,7 @@ def test_each_shipped_file_loads_back_into_pytorch(name, rng):
     assert b"site-packages" not in path.read_bytes()
 
 
-@pytest.mark.parametrize("shapes", [[(1, 1, 21, 90)], [(1, 1, 7, 33, 20), (1,)]])
+@pytest.mark.parametrize("shapes", [[(1, 1, 32, 96)], [(1, 1, 8, 64, 32), (1,)]])
 def test_an_exported_file_takes_other_sizes_and_other_weights(shapes, rng):
     first, other = (TubeNetwork(len(shapes) + 1) for _ in range(2))
     assert_same_answer(onnx_files.with_weights(to_onnx(first), other), other, shapes, rng)

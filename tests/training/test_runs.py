@@ -17,7 +17,7 @@ from napari_fovea.training.retina import lessons as retina_lessons
 from napari_fovea.training.tubes import lessons as tube_lessons
 from napari_fovea.training.tubes import volumes
 from napari_fovea.vessels.retina.network import MODEL_PATH as RETINA_MODEL
-from napari_fovea.vessels.segmentation.network import model_path
+from napari_fovea.vessels.segmentation.network import PLANE_MODEL, VOLUME_MODEL
 
 
 @pytest.fixture(autouse=True)
@@ -34,8 +34,8 @@ def losses(monkeypatch):
         monkeypatch.setattr(module, "VOLUME", (128, 32, 32))
     monkeypatch.setattr(volumes, "BOX", (64, 64, 64))
     monkeypatch.setattr(retina_lessons, "SIDE", 96)
-    monkeypatch.setattr(tube_lessons, "PLANE_SIDE", 64)
-    monkeypatch.setattr(tube_lessons, "VOLUME_SHAPES", ((10, 40, 40),))
+    monkeypatch.setattr(tube_lessons, "PLANE_CROP", 64)
+    monkeypatch.setattr(tube_lessons, "VOLUME_CROPS", {(8, 32, 32): 1})
     return found
 
 
@@ -59,9 +59,10 @@ def command(*words):
     app([str(word) for word in words], exit_on_error=False, result_action="return_value")
 
 
-def train(name, inputs, out, start=None):
-    start = ("--start", start) if start else ()
-    command(name, *inputs, "--out", out, "--seconds", 1, "--size", 0.004, "--seed", 0, *start)
+def train(name, inputs, out, start):
+    command(
+        name, *inputs, "--out", out, "--seconds", 1, "--size", 0.004, "--start", start, "--seed", 0
+    )
 
 
 def test_the_stack_denoiser_run_writes_two_models_that_denoise_takes(folders, losses, rng):
@@ -74,11 +75,8 @@ def test_the_stack_denoiser_run_writes_two_models_that_denoise_takes(folders, lo
 RUNS = {
     "single-denoiser": (["pictures"], SHIPPED_MODEL),
     "retina": (["eyes", "pictures", "planes"], RETINA_MODEL),
-    "fundus": (["hrf-av"], model_path("fundus")),
-    "microscopy": (["planes"], model_path("microscopy")),
-    "volume": ([], model_path("volume")),
-    "tube-plane": (["planes"], None),
-    "tube-volume": ([], None),
+    "plane": (["planes"], PLANE_MODEL),
+    "volume": ([], VOLUME_MODEL),
 }
 
 
@@ -91,11 +89,11 @@ def test_a_run_takes_a_step_and_writes_its_model(folders, losses, name):
     assert np.isfinite(losses).all()
     assert any(losses)
     written = load_network(folders / "out.onnx")
-    assert start is None or written.metadata == load_network(start).metadata
+    assert written.metadata == load_network(start).metadata
 
 
 def test_a_run_overwrites_nothing(tmp_path):
     (tmp_path / "out.onnx").write_text("mine")
     with pytest.raises(fovea.InputError, match="exists"):
-        train("volume", [], tmp_path / "out.onnx", model_path("volume"))
+        train("volume", [], tmp_path / "out.onnx", VOLUME_MODEL)
     assert (tmp_path / "out.onnx").read_text() == "mine"

@@ -3,7 +3,8 @@ import torch
 
 from napari_fovea.training.denoiser.network import Denoiser
 from napari_fovea.training.loop import Lessons, Schedule, Trainer
-from napari_fovea.training.vessels.network import VesselNetwork
+from napari_fovea.training.retina.network import RetinaNetwork
+from napari_fovea.training.tubes.network import TubeNetwork
 
 MOVES = {
     "flip": lambda planes: planes.flip(-1),
@@ -40,9 +41,21 @@ def test_a_tied_denoiser_moves_its_answers_with_the_image(move):
 
 
 @pytest.mark.parametrize("move", MOVES)
-def test_a_tied_vessel_network_moves_its_answer_with_the_image(move):
+@pytest.mark.parametrize("shape", [(32, 32), (8, 32, 32)])
+def test_a_tied_vessel_network_moves_its_answer_with_the_image(move, shape):
     torch.manual_seed(0)
-    network, image = VesselNetwork("fundus"), torch.randn(1, 1, 32, 32)
-    trained_on_one_side(network, lambda: network(image))
-    expected = MOVES[move](network(image))
-    torch.testing.assert_close(network(MOVES[move](image)), expected, atol=1e-5, rtol=0)
+    network, image = TubeNetwork(len(shape)), torch.randn(1, 1, *shape)
+    trained_on_one_side(network, lambda: network(image, torch.ones(1)))
+    expected = MOVES[move](network(image, torch.ones(1)))
+    found = network(MOVES[move](image), torch.ones(1))
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("move", MOVES)
+def test_a_tied_retinal_network_moves_its_maps_with_the_eye(move):
+    torch.manual_seed(0)
+    network, image, field = RetinaNetwork(), torch.rand(1, 3, 32, 32), torch.ones(1, 1, 32, 32)
+    trained_on_one_side(network, lambda: torch.cat(network(image, field), 1))
+    found = network(MOVES[move](image), field)
+    for moved, unmoved in zip(found, network(image, field), strict=True):
+        torch.testing.assert_close(moved, MOVES[move](unmoved), atol=1e-4, rtol=0)

@@ -15,11 +15,8 @@ app = App(name="python -m napari_fovea.training", help="Train Fovea's networks."
 app.command(runs.train_single_denoiser, name="single-denoiser")
 app.command(runs.train_stack_denoiser, name="stack-denoiser")
 app.command(runs.train_retina, name="retina")
-app.command(runs.train_fundus, name="fundus")
-app.command(runs.train_microscopy, name="microscopy")
+app.command(runs.train_plane, name="plane")
 app.command(runs.train_volume, name="volume")
-app.command(runs.train_tube_plane, name="tube-plane")
-app.command(runs.train_tube_volume, name="tube-volume")
 app.command(prepare_retinas)
 
 if __name__ == "__main__":

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -24,14 +23,9 @@ from napari_fovea.training.retina import lessons as retina_lessons
 from napari_fovea.training.retina import network as retina_network
 from napari_fovea.training.tubes import lessons as tube_lessons
 from napari_fovea.training.tubes import network as tube_network
-from napari_fovea.training.vessels import lessons as vessel_lessons
-from napari_fovea.training.vessels import network as vessel_network
-from napari_fovea.training.vessels.fundus import FundusExamples
-from napari_fovea.training.vessels.slices import VolumeExamples
-from napari_fovea.vessels.segmentation.scene import Kind
 
 # A CPU takes small batches, and so few steps that the average must follow them more closely.
-CPU_SIZE, CPU_AVERAGE_RATE = 0.15, 0.03
+CPU_SIZE, CPU_AVERAGE_RATE = 0.15, 0.01
 Trained = TypeVar("Trained", bound=nn.Module)
 
 
@@ -113,7 +107,7 @@ def train_retina(photographs: Path, pictures: Path, planes: Path, options: RunOp
     pictures
         The denoiser's pictures, of which none shows a retina.
     planes
-        The microscopy network's real images.
+        The plane network's real images.
     """
     _run(
         retina_network.RetinaNetwork,
@@ -124,45 +118,8 @@ def train_retina(photographs: Path, pictures: Path, planes: Path, options: RunOp
     )
 
 
-def train_fundus(folders: list[Path], options: RunOptions) -> None:
-    """Train Segment Vessels' network for fundus photographs.
-
-    Parameters
-    ----------
-    folders
-        Each has a subfolder a case, holding image.* and truth.*. Every tenth is held aside.
-    """
-    _run_vessels(
-        "fundus",
-        lambda size, rng: vessel_lessons.example_lessons(
-            FundusExamples(folders, rng, size), size, rng
-        ),
-        options,
-    )
-
-
-def train_microscopy(planes: Path, options: RunOptions) -> None:
-    """Train Segment Vessels' network for other planes.
-
-    Parameters
-    ----------
-    planes
-        Real images with bright vessels, as SET/CASE/image.png and, unless it has none, truth.png.
-    """
-    _run_vessels("microscopy", partial(vessel_lessons.microscopy_lessons, planes), options)
-
-
-def train_volume(options: RunOptions) -> None:
-    """Train Segment Vessels' network for the slices of a volume, on generated volumes alone."""
-    _run_vessels(
-        "volume",
-        lambda size, rng: vessel_lessons.example_lessons(VolumeExamples(rng, size), size, rng),
-        options,
-    )
-
-
-def train_tube_plane(planes: Path, options: RunOptions) -> None:
-    """Train a larger network for vessels in planes. Segment Vessels does not run it.
+def train_plane(planes: Path, options: RunOptions) -> None:
+    """Train the network for vessels in planes.
 
     Parameters
     ----------
@@ -178,8 +135,8 @@ def train_tube_plane(planes: Path, options: RunOptions) -> None:
     )
 
 
-def train_tube_volume(options: RunOptions) -> None:
-    """Train a fully 3D network for vessels in volumes. Segment Vessels does not run it."""
+def train_volume(options: RunOptions) -> None:
+    """Train the network for vessels in volumes, on generated volumes alone."""
     _run(
         lambda: tube_network.TubeNetwork(3),
         tube_network.to_onnx,
@@ -187,13 +144,6 @@ def train_tube_volume(options: RunOptions) -> None:
         tube_lessons.SCHEDULE,
         options,
     )
-
-
-def _run_vessels(
-    kind: Kind, new_lessons: Callable[[float, Generator], Lessons], options: RunOptions
-) -> None:
-    new_network = partial(vessel_network.VesselNetwork, kind)
-    _run(new_network, vessel_network.to_onnx, new_lessons, vessel_lessons.SCHEDULE, options)
 
 
 def _unused(path: Path) -> Path:
@@ -234,8 +184,8 @@ def _run(
     with torch.device("cuda" if on_gpu else "cpu") as device:
         lessons = new_lessons(options.size or (1.0 if on_gpu else CPU_SIZE), rng)
         network.to(device)
-        if isinstance(network, Denoiser | vessel_network.VesselNetwork):
-            network.keep_symmetric()
+        if keep_symmetric := getattr(network, "keep_symmetric", None):
+            keep_symmetric()
         trainer = Trainer(network, lessons, schedule, replays=on_gpu and options.graphs)
         trainer.run_until(deadline, save)
     network.cpu().load_state_dict(trainer.average.state_dict())

@@ -4,7 +4,7 @@ Features come in eights, one for each way of laying a square down. Every patch t
 eight, and the network runs as any other does.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from functools import partial
 from typing import Literal
 
@@ -30,6 +30,12 @@ def features(channels: Tensor, move: Move) -> Tensor:
     return (eights.flip(1) if move == "transpose" else eights).flatten()
 
 
+def mostly_features(channels: Tensor, move: Move) -> Tensor:
+    """A quarter or so have no direction. Colour and class would each use up an eight."""
+    plain = 8 * round(len(channels) / 32)
+    return torch.cat([channels[:plain], features(channels[plain:], move)])
+
+
 def planes(channels: Tensor, _move: Move) -> Tensor:
     """Planes that have no direction."""
     return channels
@@ -38,6 +44,11 @@ def planes(channels: Tensor, _move: Move) -> Tensor:
 def pixels(channels: Tensor, move: Move) -> Tensor:
     """The four pixels of a square, then any planes that have no direction."""
     return torch.cat([_moved(channels[:4].view(2, 2), move).flatten(), channels[4:]])
+
+
+def squares(channels: Tensor, move: Move) -> Tensor:
+    """The four pixels of a square, for each of several maps."""
+    return _moved(channels.view(-1, 2, 2), move).flatten()
 
 
 def axes(channels: Tensor, move: Move) -> Tensor:
@@ -52,6 +63,14 @@ def tie(layer: nn.Module, inputs: Channels = features, outputs: Channels = featu
         share = partial(_shared, orbits=orbits, sizes=orbits.bincount()[orbits])
         weight.data = share(weight.data)
         weight.register_hook(share)
+
+
+def tie_all(network: nn.Module, first: Container[object], last: Container[object]) -> None:
+    """Tie a network whose `first` layers take planes, and whose `last` give squares of pixels."""
+    for layer in network.modules():
+        if isinstance(layer, nn.Conv2d | nn.Conv3d | nn.BatchNorm2d | nn.BatchNorm3d):
+            inputs = planes if layer in first else mostly_features
+            tie(layer, inputs, squares if layer in last else mostly_features)
 
 
 def _orbits(shape: torch.Size, inputs: Channels, outputs: Channels) -> Tensor:

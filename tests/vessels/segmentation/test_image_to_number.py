@@ -106,6 +106,14 @@ def test_hopeless_photographs_are_flagged_with_the_reason(retina, rng):
     assert summary_of(retina)["flag"] == ""
 
 
+def test_a_half_veiled_retina_is_flagged_or_keeps_its_length(retina, rng):
+    veil = 0.85 * np.clip((np.arange(704) - 310) / 80, 0, 1)[:, None]
+    haze = (retina[..., :1] > 30) * (200, 130, 90)
+    veiled = summary_of(rng.normal((1 - veil) * retina + veil * haze, 2).clip(0))
+    clear = summary_of(retina)["total_length"]
+    assert veiled["flag"] or veiled["total_length"] == pytest.approx(clear, rel=0.2)
+
+
 def test_a_real_photograph_agrees_with_its_observer(shared_data):
     case = shared_data / "vessels" / "test" / "stare" / "im0077"
     mask = segment_vessels(read(case / "image.png")).mask

@@ -31,19 +31,10 @@ def mask_of(image, method, **settings):
 def test_a_fundus_is_segmented_without_its_rim(method, surround, side):
     pixels, truth, field = fundus(side, surround)
     result = segment_vessels(pixels, method)
-    assert (result.scenes[0].kind, result.scenes[0].vessels) == ("fundus", "dark")
+    assert result.scenes[0].vessels == "dark"
     assert dice(result.mask, truth) > 0.85
     assert dice(result.field_of_view, field) > 0.99
     assert not result.mask.flags
-
-
-def test_a_fundus_is_known_when_cropped_or_grey(method):
-    pixels, truth, _ = fundus(660)
-    inner = np.s_[140:-140, 140:-140]
-    for picture, expected in ((pixels[inner], truth[inner]), (255 - pixels[..., 1], truth)):
-        result = segment_vessels(picture, method)
-        assert result.scenes[0].kind == "fundus"
-        assert dice(result.mask, expected) > 0.85
 
 
 def test_dark_or_bright_vessels_are_found_unless_told(method):

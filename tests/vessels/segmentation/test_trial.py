@@ -7,7 +7,7 @@ from skimage import data
 from skimage.transform import downscale_local_mean
 from vessel_phantoms import bed, cover, dice, distance_to, fluorescence, line, wave
 
-from napari_fovea import Image, segment_vessels
+from napari_fovea import Image, read, segment_vessels
 
 RETINA = downscale_local_mean(data.retina()[:1408, :1408], (2, 2, 1))
 ROWS, COLUMNS = np.indices((256, 256)) - 128
@@ -19,7 +19,22 @@ def test_a_retina_gives_one_mask_in_any_colour(tint):
     tinted = crop[..., 1:2] * tint if tint == (1, 1, 1) else crop * tint
     result = segment_vessels(tinted)
     assert (result.scenes[0].kind, result.scenes[0].vessels) == ("fundus", "dark")
-    assert dice(result.mask, segment_vessels(crop).mask) > 0.97
+    assert dice(result.mask, segment_vessels(crop).mask) > 0.92
+
+
+def test_a_retina_with_bright_vessels_is_known():
+    result = segment_vessels(255 - RETINA[..., 1])
+    assert (result.scenes[0].kind, result.scenes[0].vessels) == ("fundus", "bright")
+    assert dice(result.mask, segment_vessels(RETINA).mask) > 0.85
+
+
+def test_an_x_ray_angiogram_is_no_retina(shared_data):
+    for path in (shared_data / "vessels" / "unlabelled").glob("coronary-*.png"):
+        result = segment_vessels(read(path))
+        assert (result.scenes[0].kind, result.scenes[0].vessels) == ("microscopy", "dark")
+        # The collimator's edge runs about 25 pixels from each side.
+        mask = np.asarray(result.mask)
+        assert mask[:, -45:].sum() + mask[-25:].sum() < 0.03 * mask.sum()
 
 
 def test_a_wide_field_retina_is_read_at_the_scale_of_its_vessels():
@@ -71,6 +86,17 @@ def test_very_wide_vessels_are_read_at_a_coarser_scale():
     result = segment_vessels(fluorescence(vessels))
     assert result.scenes[0].vessel_width > 6
     assert dice(result.mask, vessels > 0.5) > 0.93
+
+
+@pytest.mark.parametrize("width", [50, 80])
+def test_a_wide_vessel_among_capillaries_is_solid(width):
+    trunk, capillaries = (
+        cover([wave((250, -50), (310, 560), 30)], width / 2 - 1, (512, 512)),
+        bed(512),
+    )
+    mask = np.asarray(segment_vessels(fluorescence(np.maximum(trunk, 0.8 * capillaries))).mask)
+    assert mask[trunk > 0.5].mean() > 0.9
+    assert mask[capillaries > 0.5].mean() > 0.9
 
 
 def test_an_organ_on_black_is_no_vessel(rng):

@@ -42,7 +42,7 @@ def diseased(image: Tensor, vessel: Tensor) -> Tensor:
     )
     choroid = choroid * uniform(0, 1, *each) * chance(0.35, *each)
     beneath = 1 - 0.8 * vessel
-    core = (functional.avg_pool2d(vessel, 7, 1, 3) - 0.8).clamp(min=0) * 5
+    core = (blurred(vessel, 2.0) - 0.8).clamp(min=0) * 5
     change = (
         bleeding * _colour(-0.25, -0.6, -0.35) * (1 - 0.5 * vessel)
         + deposits * _colour(0.22, 0.5, 0.3) * beneath
@@ -104,12 +104,16 @@ def rephotographed(image: Tensor, field: Tensor, zoom: Tensor) -> Tensor:
     grain = blurred(grain, uniform(0, 1.2, *each)) * log_uniform(0.002, 0.035, *each)
     image = image + grain * (0.3 + image.clamp(min=0).sqrt()) * chance(0.75, *each)
     sharpening = uniform(0, 1.5, *each) * chance(0.2, *each)
-    image = image + sharpening * (image - functional.avg_pool2d(image, 5, 1, 2))
+    image = image + sharpening * (image - blurred(image, 1.4))
     levels = log_uniform(70, 400, *each)
-    image = (image.clamp(0, 1) * levels).round() / levels
-    # Scanning lasers have no blue. Red-free photographs and angiograms have no colour.
-    image = image * (1 - chance(0.12, *each) * _colour(0, 0, 1))
+    return (image.clamp(0, 1) * levels).round() / levels
+
+
+def discoloured(image: Tensor, field: Tensor) -> Tensor:
+    """Scanning lasers have no blue. Red-free photographs and angiograms have no colour."""
+    each = (len(image), 1, 1, 1)
+    image = image * (1 - chance(0.08, *each) * _colour(0, 0, 1))
     grey = torch.lerp(image[:, 1:2], image.mean(1, keepdim=True), chance(0.4, *each).float())
-    return exposed(torch.where(chance(0.12, *each), grey, image), field) * log_uniform(
+    return exposed(torch.where(chance(0.1, *each), grey, image), field) * log_uniform(
         0.85, 1.2, *each
     )

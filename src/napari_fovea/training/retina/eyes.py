@@ -16,13 +16,14 @@ from torch import Tensor
 from torch.nn import functional
 
 from napari_fovea.core.errors import InputError
+from napari_fovea.training.layers import enlarged
 from napari_fovea.training.randomness import chance, hills, log_uniform, uniform
 from napari_fovea.training.retina.prepare import FIELD, SIDE
 
 # In pixels. Where only a disc's centre is marked, the ring between core and reach is unknown.
 FOVEA_SIGMA, DISC_CORE, DISC_REACH = 28, 55, 135
 # How often each set is drawn, whatever its size. A file's name starts with that of its set.
-SHARES = {"hrf-av": 0.40, "chase": 0.14, "fives": 0.12, "idrid-disc": 0.17, "idrid-graded": 0.17}
+SHARES = {"hrf-av": 0.48, "chase": 0.11, "fives": 0.11, "idrid-disc": 0.12, "idrid-graded": 0.18}
 # Of the crops. These hold the disc or the fovea, where the photograph has them labelled.
 LANDMARK_SHARE = 0.55
 
@@ -94,11 +95,11 @@ class Eyes:
         each = (count, 1, 1)
         chosen = torch.searchsorted(self.cumulative[:-1], torch.rand(count))
         diameter = torch.where(
-            chance(0.65, *each), uniform(620, 1100, *each), log_uniform(380, 1400, *each)
+            chance(0.7, *each), uniform(600, 950, *each), log_uniform(380, 1400, *each)
         )
         zoom, angle = diameter / FIELD, uniform(0, 2 * math.pi, *each)
-        line = (torch.arange(2 * side) + 0.5) / 2 - side / 2
-        warp = hills(count, 2, 6, 2 * side) * uniform(0, 8, *each, 1)
+        line = torch.arange(side) + 0.5 - side / 2
+        warp = hills(count, 2, 6, side) * uniform(0, 8, *each, 1)
         x = (line + warp[:, 0]) * torch.randn(each).sign() * log_uniform(0.88, 1.14, *each)
         y = line[:, None] + warp[:, 1]
         grid = torch.stack(
@@ -114,10 +115,13 @@ class Eyes:
             chance(LANDMARK_SHARE, *each, 1) & landmark.isfinite(), landmark, anywhere
         )
         grid = grid / (zoom[..., None] * SIDE / 2) + middle
-        fine = functional.grid_sample(self.maps[chosen].float(), grid, align_corners=False)
-        image, field, *labels = (functional.avg_pool2d(fine, 2) / 255).split_with_sizes(
-            [3] + [1] * 8, 1
-        )
+        image, field, *labels = self._sampled(chosen, grid).split_with_sizes([3] + [1] * 8, 1)
         return Crops._make(
             [image, (field > 0.9).float(), *labels, self.known[chosen], zoom[..., None]]
         )
+
+    def _sampled(self, chosen: Tensor, grid: Tensor) -> Tensor:
+        """Four samples a pixel, so that fine vessels stay whole in a small view."""
+        finer = enlarged(grid.movedim(-1, 1), 2).movedim(1, -1)
+        fine = functional.grid_sample(self.maps[chosen].float(), finer, align_corners=False)
+        return functional.avg_pool2d(fine, 2) / 255

@@ -13,18 +13,18 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from napari_fovea.training.loop import Lessons, Schedule
-from napari_fovea.training.randomness import chance
-from napari_fovea.training.retina.alterations import diseased, exposed, rephotographed
+from napari_fovea.training.randomness import chance, uniform
+from napari_fovea.training.retina.alterations import discoloured, diseased, exposed, rephotographed
 from napari_fovea.training.retina.eyes import Crops, Eyes
 from napari_fovea.training.retina.impostors import Impostors
 
-SCHEDULE = Schedule(0.012, 0.003, 0.03, average_rate=0.004)
-SIDE = 480
+SCHEDULE = Schedule(0.007, 0.002, 0.03, frozen_norm_share=0.95, average_rate=0.004)
+SIDE = 448
 # Of a full batch.
 EYES, IMPOSTORS = 12, 2
-# Shares of the crops: those shown unaltered, and those whose black surround is said to be field.
-PLAIN_SHARE, UNMASKED_SHARE = 0.1, 0.1
-# The average's labels are brought in between these shares of the run.
+# The share of the crops whose black surround is said to be field.
+UNMASKED_SHARE = 0.1
+# The average's labels and the harshest alterations come in between these shares of the run.
 TRUST_FROM, TRUST_BY = 0.1, 0.3
 
 
@@ -66,6 +66,9 @@ def map_losses(logits: Tensor, crops: Crops, taught: Tensor, trust: Tensor) -> l
 class RetinaLessons(Lessons):
     """`folder` holds prepared photographs, and `pictures` and `planes` what is no retina."""
 
+    # In every other batch, eyes take the place of the impostors.
+    kinds = 2
+
     def __init__(
         self, folder: Path, pictures: Path, planes: Path, size: float, rng: Generator
     ) -> None:
@@ -74,7 +77,7 @@ class RetinaLessons(Lessons):
         self._trust = torch.zeros(())
 
     def losses(self, network: nn.Module, average: nn.Module, kind: int) -> Tensor:
-        count, others = self._counts
+        count, others = (sum(self._counts), 0) if kind else self._counts
         with torch.no_grad():
             crops = self._eyes.crops(count, SIDE)
             plain = exposed(crops.image, crops.field)
@@ -88,15 +91,14 @@ class RetinaLessons(Lessons):
             field = torch.cat([crops.field, false_field])
             image = torch.cat([diseased(crops.image, vessel), false_image])
             altered = rephotographed(image, field, torch.cat([crops.zoom, crops.zoom[:others]]))
-            is_plain = chance(PLAIN_SHARE, len(image), 1, 1, 1)
-            seen = torch.where(
-                is_plain, torch.cat([plain, exposed(false_image, false_field)]), altered
-            )
+            strength = (uniform(-0.1, 1, len(image), 1, 1, 1) * (0.8 + self._trust)).clamp(0, 1)
+            unaltered = torch.cat([plain, exposed(false_image, false_field)])
+            seen = discoloured(torch.lerp(unaltered, altered, strength), field)
         logits, fundus = network(seen, field)
         # Vessels that are not a retina's may be marked or not. A disc or a fovea may not.
         vessels, _, *landmarks = logits[count:].sigmoid().square().unbind(1)
-        stray = ((vessels * has_no_vessels + sum(landmarks)) * false_field[:, 0]).mean()
-        kind_loss = _entropy(fundus, is_retina, field, 4) + 2 * stray
+        stray = (vessels * has_no_vessels + sum(landmarks)) * false_field[:, 0]
+        kind_loss = _entropy(fundus, is_retina, field, 4) + 2 * stray.sum() / max(stray.numel(), 1)
         return torch.stack([*map_losses(logits[:count], crops, taught, self._trust), kind_loss])
 
     def refresh(self, progress: float) -> None:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
 from math import prod
 
@@ -50,6 +50,12 @@ class Tubes:
 
     def only(self, where: Tensor) -> "Tubes":
         return replace(self, distance=torch.where(where, self.distance, FAR))
+
+    def joined(self, other: "Tubes") -> "Tubes":
+        """Each voxel with the tube whose wall it lies deeper in, or nearer to."""
+        is_own = self.distance - self.radius < other.distance - other.radius
+        pairs = ((getattr(self, at.name), getattr(other, at.name)) for at in fields(self))
+        return Tubes(*(torch.where(is_own, *pair) for pair in pairs))
 
     def within(self, radius: Tensor) -> Tensor:
         """The share of each voxel that is no further than `radius` from the centreline."""

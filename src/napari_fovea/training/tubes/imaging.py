@@ -8,7 +8,7 @@ from torch import Tensor
 
 from napari_fovea.training.tubes.bank import SceneBank, Tubes
 from napari_fovea.training.tubes.canvas import Canvas, crop_sum, step
-from napari_fovea.training.tubes.network import PERCENTILES
+from napari_fovea.vessels.segmentation.network import PERCENTILES
 
 SAMPLED_VOXELS = 4096
 

@@ -1,6 +1,6 @@
 """What the plane and volume networks learn from, and their loss."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from functools import partial
 from math import ceil
 from pathlib import Path
@@ -11,19 +11,23 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from napari_fovea.training.loop import Lessons, Schedule
-from napari_fovea.training.randomness import ExamplePool, flipped
+from napari_fovea.training.randomness import ExamplePool, chance, log_uniform
 from napari_fovea.training.tubes.canvas import Shape
 from napari_fovea.training.tubes.imaging import TubeBatch
 from napari_fovea.training.tubes.planes import PlaneMaker
 from napari_fovea.training.tubes.volumes import VolumeMaker
 
-SCHEDULE = Schedule(0.012, 0.003, 0.03)
+SCHEDULE = Schedule(0.008, 0.002, 0.03, warm_up_steps=60, frozen_norm_share=0.95)
 DICE_WEIGHT = 0.5
-PLANE_SIDE = 192
-# Deep, shallow and thin stacks take turns. The sides are not all multiples of the strides.
-VOLUME_SHAPES: tuple[Shape, ...] = ((48, 96, 96), (18, 152, 152), (32, 112, 112), (10, 224, 224))
-# At full size: the scenes in a bank, the crops in a batch, and the lots in a pool.
-SCENES, PLANES, VOLUMES, LOTS = 128, 72, 12, 10
+# Deep, shallow and thin stacks take turns, so many to a full batch.
+VOLUME_CROPS: dict[Shape, int] = {(32, 64, 64): 20, (16, 96, 96): 20, (8, 192, 192): 13}
+PLANE_CROP = 192
+# Scenes are made this much larger along Z, Y and X, so that each draw cuts another crop.
+MARGINS = (2, 16, 16)
+# At full size: the scenes in a bank, the planes in a batch, and the lots in a pool.
+SCENES, PLANES, LOTS = 256, 40, 40
+# How often each scene is drawn before another takes its place.
+DRAWS = 9
 
 
 def tube_losses(logits: Tensor, label: Tensor, weight: Tensor) -> Tensor:
@@ -38,22 +42,25 @@ def tube_losses(logits: Tensor, label: Tensor, weight: Tensor) -> Tensor:
 
 
 class TubeLessons(Lessons):
-    """Batches of `count` crops, from a pool for each of `makers`, which make `lot` at a time."""
+    """A pool for each of `makers`, with the crops in its batch. It makes `lot` batches at once."""
 
     def __init__(
-        self, makers: Sequence[Callable[[int], TubeBatch]], count: int, lot: int, size: float
+        self, makers: Mapping[Callable[[int], TubeBatch], int], lot: int, size: float
     ) -> None:
-        self._count, self.kinds = ceil(size * count), len(makers)
+        self._counts, self.kinds = [ceil(size * count) for count in makers.values()], len(makers)
         self._pools = [
-            ExamplePool(partial(make, max(2, ceil(size * lot))), ceil(size * LOTS))
-            for make in makers
+            ExamplePool(partial(make, lot * count), ceil(size * LOTS))
+            for make, count in zip(makers, self._counts, strict=True)
         ]
-        # Each crop is then drawn about four times.
-        self.steps_a_refresh = 4 * self.kinds * lot // count
+        self.steps_a_refresh = DRAWS * self.kinds * lot
 
     def losses(self, network: nn.Module, average: nn.Module, kind: int) -> Tensor:
-        *layers, z_step = self._pools[kind].draw(self._count)
-        image, label, weight = flipped(*layers)
+        *layers, z_step = self._pools[kind].draw(self._counts[kind])
+        image, label, weight = _cropped(torch.cat(layers, 1)).split_with_sizes(
+            [layer.shape[1] for layer in layers], 1
+        )
+        each = (len(image), *(1,) * (image.dim() - 1))
+        image = image * log_uniform(0.7, 1.4, *each)
         return tube_losses(network(image, z_step), label, weight)
 
     def refresh(self, progress: float) -> None:
@@ -61,12 +68,25 @@ class TubeLessons(Lessons):
             pool.renew()
 
 
+def _cropped(layers: Tensor) -> Tensor:
+    """Less the MARGINS, at a random place. Stacks may be turned upside down."""
+    for axis in range(2 - layers.dim(), 0):
+        kept = torch.arange(layers.shape[axis] - MARGINS[axis])
+        if axis == -3:
+            kept = torch.where(chance(0.5), kept, kept.flip(0))
+        layers = layers.index_select(axis, kept + torch.randint(MARGINS[axis] + 1, ()))
+    return layers
+
+
 def plane_lessons(data: Path, size: float, rng: Generator) -> TubeLessons:
-    maker = PlaneMaker(ceil(size * SCENES), rng, data, PLANE_SIDE)
-    return TubeLessons([maker.batch], PLANES, 5 * PLANES, size)
+    maker = PlaneMaker(ceil(size * SCENES), rng, data, PLANE_CROP + MARGINS[1])
+    return TubeLessons({maker.batch: PLANES}, 16, size)
 
 
 def volume_lessons(size: float, rng: Generator) -> TubeLessons:
     maker = VolumeMaker(ceil(size * SCENES), rng)
-    makers = [partial(maker.batch, shape=shape) for shape in VOLUME_SHAPES]
-    return TubeLessons(makers, VOLUMES, 2 * VOLUMES, size)
+    makers: dict[Callable[[int], TubeBatch], int] = {
+        partial(maker.batch, shape=(z + MARGINS[0], y + MARGINS[1], x + MARGINS[2])): count
+        for (z, y, x), count in VOLUME_CROPS.items()
+    }
+    return TubeLessons(makers, 3, size)

@@ -14,11 +14,9 @@ from torch.nn import functional
 
 from napari_fovea.core.errors import InputError
 from napari_fovea.training.tubes.canvas import Canvas, step
-from napari_fovea.training.tubes.network import PERCENTILES
+from napari_fovea.vessels.segmentation.network import PERCENTILES
 
 TILE = 256
-# In pixels. A hand's outline lies up to about this far outside the true wall.
-DOUBTFUL_RIM = 2.0
 
 
 def _read(path: Path) -> NDArray[np.float32]:
@@ -27,19 +25,18 @@ def _read(path: Path) -> NDArray[np.float32]:
 
 
 def _tiles(case: Path) -> list[NDArray[np.float32]]:
-    """Squares with the image, its label, the extra weight in the loss, and the doubtful rim."""
+    """Squares with the image, its label, and the extra weight in the loss."""
     image = _read(next(case.glob("image.*")))
     low, high = np.percentile(image, PERCENTILES)
     truth = next(case.glob("truth.*"), None)
     vessel = _read(truth) > 0 if truth else np.zeros(image.shape, bool)
-    emphasis = rim = np.zeros(image.shape)
+    emphasis = np.zeros(image.shape)
     if vessel.any():
         depth, centreline = ndi.distance_transform_edt(vessel), skeletonize(vessel)
         distance, nearest = ndi.distance_transform_edt(~centreline, return_indices=True)
         radius = depth[tuple(nearest)]
-        emphasis = centreline + (distance < radius + 2) * np.minimum(4 / radius, 2)
-        rim = vessel & (depth <= DOUBTFUL_RIM) & (distance > 0.45 * radius)
-    layers = np.stack([(image - low) / (high - low), vessel, emphasis, rim]).astype(np.float32)
+        emphasis = 0.4 * centreline + (distance < radius + 2) * np.minimum(4 / radius, 2)
+    layers = np.stack([(image - low) / (high - low), vessel, emphasis]).astype(np.float32)
     short = [(0, 0), *((0, max(0, TILE - side)) for side in image.shape)]
     layers = np.pad(layers, short, "symmetric")
     tops, lefts = (np.linspace(0, n - TILE, ceil(n / TILE)).astype(int) for n in layers.shape[1:])
@@ -57,7 +54,7 @@ class TracedPlanes:
         self.tiles = torch.tensor(np.stack(tiles))
 
     def crop(self, canvas: Canvas, zoom: Tensor) -> Tensor:
-        """The four layers of a turned, flipped and warped tile for each crop."""
+        """The three layers of a turned, flipped and warped tile for each crop."""
         angle = canvas.uniform(0, 4)
         # Some stay on their own grid, since resampling smooths the noise.
         untouched = canvas.chance(0.3)
@@ -74,5 +71,5 @@ class TracedPlanes:
             padding_mode="reflection",
             align_corners=False,
         )
-        image, vessel, emphasis, rim = layers[:, :, None].unbind(1)
-        return torch.stack([image, step(2 * vessel - 1), emphasis, rim])
+        image, vessel, emphasis = layers[:, :, None].unbind(1)
+        return torch.stack([image, step(2 * vessel - 1), emphasis])

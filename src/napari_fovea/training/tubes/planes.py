@@ -36,14 +36,16 @@ BOX = (1, 640, 640)
 PROJECTED_SLICES = 6
 # Shares of the crops. A real set that is not named here has OTHER_REAL_SHARE.
 FLUORESCENCE_SHARE, OCT_SHARE, X_RAY_SHARE, EMPTY_SHARE, PROJECTION_SHARE = (
-    0.26,
-    0.05,
-    0.17,
-    0.09,
-    0.05,
+    0.28,
+    0.03,
+    0.2,
+    0.08,
+    0.03,
 )
-REAL_SHARES, OTHER_REAL_SHARE = {"vessmap": 0.19, "octa-synthetic": 0.1}, 0.045
+REAL_SHARES, OTHER_REAL_SHARE = {"vessmap": 0.23, "octa-synthetic": 0.08}, 0.03
 WRONG_SIGN_SHARE = 0.08
+# Of the fluorescence crops.
+WIDE_SHARE = 0.5
 MOSAIC_SIDE, MOSAIC_CELL = 512, 24
 
 
@@ -94,7 +96,10 @@ def _beyond_collimator(canvas: Canvas) -> Tensor:
 
 
 class PlaneMaker:
-    """Makes batches of squares. `data` has a subfolder for each real set."""
+    """Makes batches of squares. `data` has a subfolder for each real set.
+
+    A set called `radiographs`, with bright bones and no truth, also lies under generated arteries.
+    """
 
     def __init__(self, scene_count: int, rng: Generator, data: Path, side: int) -> None:
         self.side = side
@@ -114,6 +119,8 @@ class PlaneMaker:
             (TracedPlanes(folder), REAL_SHARES.get(folder.name, OTHER_REAL_SHARE))
             for folder in sorted(data.glob("*/"))
         ]
+        bones = data / "radiographs"
+        self.radiographs = TracedPlanes(bones) if bones.is_dir() else None
         if not self.real:
             raise InputError(f"{data} should have a subfolder for each set of real images.")
 
@@ -130,6 +137,10 @@ class PlaneMaker:
         front = _layer(canvas, self.vessels, zoom, 0.9, canvas.chance(0.97))
         deeper_zoom = (zoom * canvas.uniform(0.6, 1.1)).clamp(min=0.6)
         back = _layer(canvas, self.vessels, deeper_zoom, 0.9, canvas.chance(0.3))
+        # Capillaries and a vessel ten times as wide share many a picture.
+        is_wide, nearer = canvas.chance(WIDE_SHARE), canvas.log_uniform(2.5, 6)
+        trunks = _layer(canvas, self.arteries, nearer, 0.9, is_wide)
+        back = back.only(~is_wide).joined(trunks)
 
         walled, roundness = canvas.sometimes(0.35, 0.2, 0.9), canvas.sometimes(0.5, 0, 0.7)
         texture = middling[0] * canvas.uniform(0, 0.4) + fine[0] * canvas.uniform(0, 0.6) ** 2
@@ -144,6 +155,7 @@ class PlaneMaker:
         blur = canvas.uniform(0.3, 1.2) * zoom.clamp(min=0.8) ** canvas.uniform(0, 0.8)
         near = canvas.blur(dyes[0], blur)
         far = canvas.blur(dyes[1], blur * canvas.uniform(1, 1.6)) * canvas.uniform(0.25, 1)
+        far = far * (1 + is_wide)
         signal = torch.maximum(near, far) + canvas.uniform(0, 1) * torch.minimum(near, far)
         signal = with_unit_centrelines(signal, torch.maximum(front.centreline, back.centreline))
 
@@ -152,7 +164,7 @@ class PlaneMaker:
         beyond = step((broad[0] + 0.05 * middling[2] - 0.7) / canvas.log_uniform(0.02, 1))
         inside, bodies = cell_bodies(canvas, self.cells, fine[2])
         tissue = (glow + canvas.sometimes(0.2, 0, 1) * beyond) * mottle.exp()
-        tissue = tissue * (1 - canvas.sometimes(0.2, 0.2, 0.7) * inside) + specks(canvas, 0.4)
+        tissue = tissue * (1 - canvas.sometimes(0.2, 0.2, 0.7) * inside) + specks(canvas, 0.6)
         bodies = bodies * canvas.chance(0.3) * canvas.log_uniform(0.1, 2) * step(3 * broad[1])
         haze = canvas.blur(signal, zoom * canvas.log_uniform(3, 14)) * canvas.sometimes(0.6, 0, 1.2)
         light = signal + haze + canvas.blur(tissue + bodies * (1 - front.filled), blur)
@@ -226,6 +238,9 @@ class PlaneMaker:
         )
         clutter = clutter + outlines * canvas.sometimes(0.5, 0.1, 0.5) * step(broad[0])
         anatomy = ribs + organs + skull * canvas.sometimes(0.35, -1.2, 1.2) + clutter
+        if self.radiographs:
+            real = self.radiographs.crop(canvas, canvas.log_uniform(0.7, 2))[0]
+            anatomy = torch.where(canvas.chance(0.6), real * canvas.uniform(2, 7), anatomy)
         # Subtraction leaves little of it.
         anatomy = anatomy * torch.where(canvas.chance(0.18), 0.15, 1.0)
         noise = canvas.grain(canvas.uniform(0.3, 1.2)) * canvas.log_uniform(0.03, 0.22)
@@ -313,14 +328,14 @@ class PlaneMaker:
         for photographs, share in self.real:
             canvas = self._canvas(ceil(share * total))
             crops.append(photographs.crop(canvas, canvas.log_uniform(0.65, 1.7)))
-        image, vessel, emphasis, rim = torch.cat(crops, 1)
+        image, vessel, emphasis = torch.cat(crops, 1)
         canvas = self._canvas(len(image))
         broad = canvas.noise(canvas.log_uniform(20, 80))
         image = canvas.blur(image + 0.3 * specks(canvas, 0.15), canvas.sometimes(0.2, 0.4, 1))
         image = image * (broad[0] * canvas.sometimes(0.6, 0, 0.4)).exp()
         image = image + broad[1] * canvas.sometimes(0.4, 0, 0.06)
         image = image + canvas.normal() * canvas.sometimes(0.4, 0, 0.06)
-        weight = (1 + emphasis) * torch.cat([1 - rim, torch.ones_like(rim)], 1)
+        weight = (1 + emphasis).expand(-1, 2, -1, -1)
         image = as_given(canvas, image, spoil=0.6)
         return TubeBatch(image, vessel.expand(-1, 2, -1, -1), weight, canvas.z_step.flatten())
 

@@ -21,7 +21,11 @@ from napari_fovea.training.tubes.imaging import (
 
 BOX = (192, 192, 192)
 # Of the crops.
-ANGIOGRAPHY_SHARE, WRONG_SIGN_SHARE = 0.36, 0.06
+ANGIOGRAPHY_SHARE = 0.33
+# Inverted, a scan's clefts and ventricles are bright, and must not pass for vessels.
+INVERTED_STACKS, INVERTED_SCANS = 0.05, 0.2
+# In a crop wider than this, vessels over 100 pixels wide lie among the capillaries.
+ROOM_FOR_TRUNKS = 180
 LARGEST_Z_STEP = 6.0
 
 
@@ -40,8 +44,7 @@ def microscopy(
 
     A share `membranes` of them has a bright sheet.
     """
-    # Broad crops have the more room for wide vessels.
-    is_close = canvas.chance(0.2 if canvas.shape[1] < 128 else 0.32)
+    is_close = canvas.chance(0.25)
     zoom = torch.where(is_close, canvas.uniform(2, 4), canvas.log_uniform(0.55, 2))
     broad = canvas.noise(canvas.log_uniform(18, 70))
     middling = canvas.noise(zoom * canvas.log_uniform(3, 9))
@@ -53,6 +56,10 @@ def microscopy(
         warp=middling[:3] * zoom * canvas.uniform(0, 0.8),
         shown=canvas.chance(0.93),
     )
+    if canvas.shape[1] > ROOM_FOR_TRUNKS:
+        nearer = canvas.log_uniform(2.5, 7)
+        trunks = vessels.crop(canvas, nearer, warp=broad[:3] * 2, shown=canvas.chance(0.85))
+        tubes = tubes.joined(trunks.only(trunks.radius > 3.3 * nearer))
 
     wall = (tubes.radius * canvas.uniform(0.08, 0.35)).clamp(min=canvas.uniform(0.7, 1.6))
     lumen = tubes.within(tubes.radius - wall) * step(tubes.radius - wall - 0.3)
@@ -252,5 +259,5 @@ class VolumeMaker:
     def batch(self, count: int, shape: Shape) -> TubeBatch:
         """`count` crops, two or more, of every kind in its share."""
         scans = round(ANGIOGRAPHY_SHARE * count)
-        parts = [self.microscopy(count - scans, shape), self.angiography(scans, shape)]
-        return with_wrong_signs(joined(parts), WRONG_SIGN_SHARE)
+        stacks = with_wrong_signs(self.microscopy(count - scans, shape), INVERTED_STACKS)
+        return joined([stacks, with_wrong_signs(self.angiography(scans, shape), INVERTED_SCANS)])

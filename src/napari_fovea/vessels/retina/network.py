@@ -14,8 +14,6 @@ STRIDE = 32
 # The width in pixels at which the network sees a camera's usual field of 45 degrees.
 FIELD_DIAMETER = 800
 WHITE_PERCENTILE = 99.5
-# Grey is tinted like a retina, whose red is bright and flat, since the network knows that best.
-RETINAL_GAINS, RETINAL_GAMMAS = np.array([[1, 0.65, 0.35], [0.5, 1, 0.9]], "f4")[..., None, None]
 
 
 class RetinaLogits(NamedTuple):
@@ -54,8 +52,6 @@ def retina_logits(samples: Float32Array, field: Mask) -> RetinaLogits:
     lit = image[0, :, ::3, ::3].max(axis=0)[inside[0, 0, ::3, ::3] > 0]
     if lit.size and (white := np.percentile(lit, WHITE_PERCENTILE)) > 0:
         image /= white
-    if len(samples) == 1:
-        image = RETINAL_GAINS * image.clip(0) ** RETINAL_GAMMAS
     logits, fundus = load_network(MODEL_PATH)(
         {"image": image, "field": inside}, ["logits", "fundus"]
     )

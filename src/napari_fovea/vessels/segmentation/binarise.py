@@ -42,6 +42,6 @@ def _is_cell(box: tuple[slice, ...], size: int, shape: tuple[int, ...], scene: S
     """Whether a part is round. One that a face of the volume cuts may go on beyond it."""
     if any(side.start == 0 or side.stop == length for side, length in zip(box, shape, strict=True)):
         return False
-    voxel = np.multiply(scene.zoom, (scene.z_step, 1, 1))
+    voxel = np.multiply(scene.zoom, (scene.z_step or 1, 1, 1))
     longest = max(voxel * [side.stop - side.start for side in box])
     return bool(size * voxel.prod() > ROUNDEST * np.pi / 6 * longest**3)

@@ -1,6 +1,6 @@
 """Phase congruency and the hat transforms: steps 2 to 4 of Tan, Cao and Huang."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, reduce
 
 import numpy as np
@@ -13,8 +13,7 @@ from napari_fovea.core.execution.progress import checkpoint
 from napari_fovea.core.image.arrays import Float32Array, Mask
 from napari_fovea.core.numerics.field_of_view import shrunk
 from napari_fovea.core.numerics.resize import local_mean, resize, zoomed
-from napari_fovea.vessels.segmentation.contrast import SMALLEST_DEVIATION
-from napari_fovea.vessels.segmentation.scene import Scene
+from napari_fovea.vessels.segmentation.scene import Patch, Scene
 
 Complexes = NDArray[np.complex64]
 
@@ -22,6 +21,10 @@ SIGMA_OVER_FREQUENCY = 0.55
 NOISE_DEVIATIONS = 2.0
 SPREAD_CUT_OFF, SPREAD_GAIN = 0.5, 10.0
 DIMMEST_LIGHT = 0.05
+# The sigma, in working pixels, of what counts as a pixel's surroundings.
+RETINA_SURROUNDINGS, MICROSCOPY_SURROUNDINGS = 16.0, 40.0
+# Differences this small, of the image's range, are rounding.
+SMALLEST_DEVIATION = 1e-5
 # In working pixels.
 BACKGROUND_WINDOW = 42
 BACKGROUND_ZOOM = 1 / 6
@@ -49,6 +52,20 @@ class Congruency:
 
 TUNED = Congruency((8.0, 16.0, 32.0), 6, epsilon=10.0, bright_lines=True)
 LITERAL = Congruency((3.0, 6.3, 13.2, 27.8), 6, epsilon=1e-4, bright_lines=False)
+
+
+def with_contrast(scene: Scene, patches: list[Patch]) -> Scene:
+    """`scene` with the usual deviation and brightness of `patches`."""
+    sigma = RETINA_SURROUNDINGS if scene.kind == "fundus" else MICROSCOPY_SURROUNDINGS
+    area = max(sum(int(np.count_nonzero(field)) for _, field in patches), 1)
+    details = (
+        np.abs(values - local_mean(values, field, sigma))[field] for values, field in patches
+    )
+    return replace(
+        scene,
+        typical=sum(float(detail.sum()) for detail in details) / area,
+        brightness=sum(abs(float(np.vdot(*patch))) for patch in patches) / area,
+    )
 
 
 def line_strength(plane: Float32Array, field: Mask, scene: Scene) -> Float32Array:

@@ -19,7 +19,7 @@ Method = Literal["phase", "network"]
 
 KINDS = {
     "fundus": "a fundus photograph",
-    "microscopy": "a microscope image or scan",
+    "microscopy": "a microscope image or an angiogram",
     "volume": "a volume",
 }
 METHODS = {"network": "the network", "phase": "phase congruency"}
@@ -43,7 +43,7 @@ class VesselSegmentation:
         names, by = self.mask.details.channel_names, METHODS[self.method]
         lines = [
             f"{channel_name(place, names)}: " * (len(self.scenes) > 1)
-            + f"Taken for {_in_words(scene)} with {scene.vessels} vessels "
+            + f"Taken for {KINDS[scene.kind]} with {scene.vessels} vessels "
             + f"about {scene.vessel_width:.0f} pixels wide, by {by}."
             for place, scene in enumerate(self.scenes)
         ]
@@ -65,9 +65,3 @@ class VesselSegmentation:
         plan = driver.Plan(self.mask.grid, self.scenes, apply, self.tiling, outputs)
         (pixels,) = deliver(plan, [vesselness])
         return pixels.changed(details=self.mask.details, padding=self.mask.padding)
-
-
-def _in_words(scene: Scene) -> str:
-    """The fundus network also reads X-ray angiograms, and only a round field tells them apart."""
-    is_open = scene.kind == "fundus" and scene.outline.rim != "round"
-    return KINDS[scene.kind] + " or an angiogram" * is_open

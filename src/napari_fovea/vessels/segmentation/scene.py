@@ -7,11 +7,11 @@ import numpy as np
 
 from napari_fovea.core.image.arrays import Float32Array, Mask
 from napari_fovea.core.image.grid import Grid, Index
-from napari_fovea.core.image.pixels import Scale, fill_missing, read
+from napari_fovea.core.image.pixels import UNSCALED, Scale, fill_missing, read
 from napari_fovea.core.numerics.field_of_view import shrunk
 from napari_fovea.core.numerics.resize import resize
 from napari_fovea.core.numerics.transforms import pixel_to_world
-from napari_fovea.vessels.segmentation.outline import FieldFinder, Frame, Outline, Window
+from napari_fovea.vessels.segmentation.outline import FieldFinder, Frame, Outline
 
 Kind = Literal["fundus", "microscopy", "volume"]
 Polarity = Literal["dark", "bright"]
@@ -38,7 +38,7 @@ class Spot(NamedTuple):
 
 
 class Patch(NamedTuple):
-    """Part of a plane at the working size, with bright vessels, and its field less the rim."""
+    """Part of an image at the working size, with bright vessels, and its field less the rim."""
 
     values: Float32Array
     field: Mask
@@ -49,9 +49,11 @@ class Scene:
     """What Segment Vessels takes a channel for.
 
     `vessel_width` is in the image's pixels, and `zoom` takes Z, Y and X to the working size, at
-    which slices lie `z_step` apart. `sample` is the colour that is used, and `spot` is where the
-    channel has most detail. `typical` is the usual deviation from the surroundings and
-    `brightness` the mean, both on `scale`. `doubt` says why its mask must not be trusted.
+    which slices lie `z_step` apart, or 0 if that is unknown. `sample` is the colour that is used,
+    though a retina that `has_colour` is read in all. `spot` is where there is most detail.
+    Working values reach the networks through
+    `levels`. For phase congruency, `typical` is their usual deviation from the surroundings and
+    `brightness` their mean. `doubt` says why the mask must not be trusted.
     """
 
     kind: Kind
@@ -61,8 +63,10 @@ class Scene:
     scale: Scale
     sample: int
     spot: Spot
+    has_colour: bool = False
     zoom: tuple[float, float, float] = (1, 1, 1)
-    z_step: float = 1.0
+    z_step: float = 0.0
+    levels: Scale = UNSCALED
     typical: float = 0.0
     brightness: float = 0.0
     doubt: str = ""
@@ -72,17 +76,17 @@ class Scene:
         depth, height, width = pixel_to_world(grid, "ZYX", grid.length_unit).steps.tolist()
         pixel = max(height, width) * vessel_width / WORKING_WIDTH
         # Without a spacing the slices may lie far apart, so none are merged.
-        depth = depth if grid.is_calibrated and not grid.unsized("ZYX") else pixel
-        z_step = max(depth / pixel, 1)
-        through = depth / pixel / z_step if self.kind == "volume" else 1
+        is_spaced = self.kind == "volume" and grid.is_calibrated and not grid.unsized("ZYX")
+        through, z_step = (min(depth / pixel, 1), max(depth / pixel, 1)) if is_spaced else (1, 0)
         zoom = through, height / pixel, width / pixel
         return replace(self, vessel_width=vessel_width, zoom=zoom, z_step=z_step)
 
     def working(self, slices: Float32Array, field: Mask) -> tuple[Float32Array, Mask]:
-        """(Z, Y, X) values at the working size with vessels bright, and the field less its rim."""
-        sizes = zip(slices.shape, self.zoom, strict=True)
+        """(..., Z, Y, X) values at the working size, vessels bright, and the field less its rim."""
+        sizes = zip(field.shape, self.zoom, strict=True)
         shape = [max(1, round(length * zoom)) for length, zoom in sizes]
-        values = resize(slices, shape) * np.float32(1 if self.vessels == "bright" else -1)
+        values = resize(slices, [*slices.shape[:-3], *shape])
+        values = values if self.vessels == "bright" else -values
         if field.all():
             return values, np.ones(shape, bool)
         inside = resize(field.astype(np.float32), shape) > 0.5
@@ -93,21 +97,26 @@ class Scene:
         rows, columns = finder.channel.grid.sizes("YX")
         return self.patch(finder, self.spot._replace(row=rows // 2, column=columns // 2), side)
 
-    def patch(self, finder: FieldFinder, spot: Spot, side: int, slices: int = 1) -> Patch:
-        """Up to `side` working pixels around `spot`: the brightest of so many `slices`."""
+    def patch(self, finder: FieldFinder, spot: Spot, side: int) -> Patch:
+        """Up to `side` working pixels around `spot`."""
+        values, field = self.slab(finder, spot, side, 0)
+        return Patch(values[0], field[0])
+
+    def slab(self, finder: FieldFinder, spot: Spot, side: int, depth: int) -> Patch:
+        """The same as (Z, Y, X), with up to `depth` working slices and at least one."""
         grid, step = finder.channel.grid, max(1, int(1 / max(self.zoom[1:]) / SAMPLED_PER_PIXEL))
         window = {
             axis: _around(middle, round(side / zoom), grid.size(axis), step)
             for axis, middle, zoom in zip("YX", spot[2:], self.zoom[1:], strict=True)
         }
-        slab: Window = {"Z": _around(spot.level, slices, grid.size("Z"))}
-        index: Index = {"T": spot.time, **slab, **window}
-        stack = read(finder.channel.select({"S": self.sample}), index, "ZYX", self.scale)[0]
-        projection = (np.fmax if self.vessels == "bright" else np.fmin).reduce(stack)
-        field = finder.within(self.outline, spot.frame, window)
-        skipping = replace(self, zoom=(1, step * self.zoom[1], step * self.zoom[2]))
-        values, inside = skipping.working(fill_missing(projection[None])[0], field[None])
-        return Patch(values[0], inside[0])
+        levels = _around(spot.level, max(round(depth / self.zoom[0]), 1), grid.size("Z"))
+        index: Index = {"T": spot.time, "Z": levels, **window}
+        stack = read(finder.channel.select({"S": self.sample}), index, "ZYX", self.scale)
+        field = finder.within(
+            self.outline, spot.frame, {"Z": levels, **window} if depth else window
+        )
+        skipping = replace(self, zoom=(self.zoom[0], step * self.zoom[1], step * self.zoom[2]))
+        return Patch(*skipping.working(fill_missing(stack)[0][0], field.reshape(stack.shape[1:])))
 
 
 def _around(middle: int, length: int, whole: int, step: int = 1) -> slice:

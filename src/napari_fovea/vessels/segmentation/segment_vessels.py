@@ -21,7 +21,7 @@ from napari_fovea.core.parameters import Display, operation
 from napari_fovea.vessels.segmentation import phase
 from napari_fovea.vessels.segmentation.binarise import as_vesselness, binarise
 from napari_fovea.vessels.segmentation.clustering import class_boundaries
-from napari_fovea.vessels.segmentation.network import network_vesselness
+from napari_fovea.vessels.segmentation.network import levels_of, network_vesselness
 from napari_fovea.vessels.segmentation.outline import FieldFinder, Outline
 from napari_fovea.vessels.segmentation.quality import with_flags
 from napari_fovea.vessels.segmentation.result import Method, VesselSegmentation
@@ -30,13 +30,12 @@ from napari_fovea.vessels.segmentation.survey import (
     SAMPLE_SIDE,
     longest_side,
     sample_patches,
-    with_levels,
 )
 from napari_fovea.vessels.segmentation.trial import best_reading
 
 # Along Z, Y and X, in working pixels.
-TILE_SIDE = (48, 768, 768)
-TILE_HALO = (6, 112, 112)
+TILE_SIDE, TILE_HALO = (1, 768, 768), (0, 112, 112)
+BLOCK_SIDE, BLOCK_HALO = (48, 512, 512), (8, 64, 64)
 LARGEST_TILE_SIDE = 4096
 # Clustering splits any image, also one of noise alone. These are the lowest class boundaries.
 LEAST_FAINT, LEAST_CLEAR = 0.05, 0.2
@@ -150,9 +149,10 @@ class _Work:
     def estimate(self, finder: FieldFinder, scene: Scene) -> _Estimate:
         scene = scene if self.mask_field else replace(scene, outline=Outline())
         patches = sample_patches(finder, scene)
-        scene = with_levels(scene, patches)
-        is_one_tile = len(patches) == 1 and longest_side(finder.channel.grid, scene) <= SAMPLE_SIDE
-        if self.method == "network" or is_one_tile:
+        if self.method == "network":
+            return _Estimate(replace(scene, levels=levels_of(patches)))
+        scene = phase.with_contrast(scene, patches)
+        if len(patches) == 1 and longest_side(finder.channel.grid, scene) <= SAMPLE_SIDE:
             return _Estimate(scene)
         strengths = [self._strength(patch, scene)[patch.field] for patch in patches]
         return _Estimate(scene, _boundaries(np.concatenate(strengths)))
@@ -163,13 +163,14 @@ class _Work:
     def apply(self, estimate: _Estimate, block: driver.Block) -> list[NDArray[Any]]:
         scene, shape = estimate.scene, (1, *block.shape)[-3:]
         channel = self.finders[block.position["C"]].channel
-        samples, _ = block.read(channel.select({"S": scene.sample}), scene.scale)
-        field = self._field(scene, block)
-        slices, inside = scene.working(samples.reshape(shape), field.reshape(shape))
+        is_retina = self.method == "network" and (scene.kind, scene.vessels) == ("fundus", "dark")
+        used = channel if is_retina and scene.has_colour else channel.select({"S": scene.sample})
+        samples, field = block.read(used, scene.scale)[0], self._field(scene, block)
+        colours, inside = scene.working(samples.reshape(-1, *shape), field.reshape(shape))
         if self.method == "network":
-            found = network_vesselness(slices, inside, scene)
+            found = network_vesselness(colours, inside, scene)
         else:
-            patches = list(map(Patch, slices, inside))
+            patches = list(map(Patch, colours[0], inside))
             strength = np.stack(staged_map(lambda patch: self._strength(patch, scene), patches))
             found = as_vesselness(strength, *(estimate.boundaries or _boundaries(strength[inside])))
         vesselness = resize(found, shape).reshape(block.shape) * field
@@ -203,7 +204,8 @@ def _tiling(grid: Grid, scenes: tuple[Scene, ...]) -> driver.Tiling:
     is_volume = any(scene.kind == "volume" for scene in scenes)
     space = grid.space if is_volume else "YX"
     zoom = np.min([scene.zoom for scene in scenes], axis=0)
-    side = [min(ceil(length), LARGEST_TILE_SIDE) for length in TILE_SIDE / zoom]
-    halo = [ceil(length) for length in TILE_HALO / zoom]
+    sides, halos = (BLOCK_SIDE, BLOCK_HALO) if is_volume else (TILE_SIDE, TILE_HALO)
+    side = [min(ceil(length), LARGEST_TILE_SIDE) for length in sides / zoom]
+    halo = [ceil(length) for length in halos / zoom]
     count = len(space)
-    return driver.Tiling(space, tuple(side[-count:]), tuple(halo[-count:]), working_bytes=48)
+    return driver.Tiling(space, tuple(side[-count:]), tuple(halo[-count:]), working_bytes=128)

@@ -10,7 +10,7 @@ from napari_fovea.core.image.arrays import Float32Array, Mask
 from napari_fovea.core.image.grid import Grid
 from napari_fovea.core.image.pixels import read
 from napari_fovea.core.image.sampling import spread
-from napari_fovea.vessels.segmentation import contrast
+from napari_fovea.vessels.retina.photograph import EMPTY_COLOUR
 from napari_fovea.vessels.segmentation.outline import FieldFinder, Outline, Rim
 from napari_fovea.vessels.segmentation.reading import PATCH_SIDE
 from napari_fovea.vessels.segmentation.scene import WORKING_WIDTH, Patch, Scene, Spot
@@ -53,8 +53,10 @@ def survey(finder: FieldFinder, rims: tuple[Rim, ...]) -> Survey:
     detail, outline = details[spots[0]], next(found, Outline())
     sample = int(detail.argmax())
     green = GREEN if len(detail) > 1 and 3 * detail[GREEN] > detail.max() else sample
+    # Not if it is grey stored thrice, or stored in one colour alone.
+    has_colour = np.count_nonzero(np.unique(detail) > EMPTY_COLOUR * detail.max()) > 1
     scene = Scene("microscopy", "bright", WORKING_WIDTH, outline, finder.scale, sample, spots[0])
-    return Survey(scene, spots, green)
+    return Survey(replace(scene, has_colour=bool(has_colour)), spots, green)
 
 
 def sample_patches(finder: FieldFinder, scene: Scene) -> list[Patch]:
@@ -70,18 +72,6 @@ def sample_patches(finder: FieldFinder, scene: Scene) -> list[Patch]:
 def longest_side(grid: Grid, scene: Scene) -> float:
     """Of a plane, in working pixels."""
     return float(np.multiply(grid.sizes("YX"), scene.zoom[1:]).max())
-
-
-def with_levels(scene: Scene, patches: list[Patch]) -> Scene:
-    """`scene` with the usual deviation and brightness of `patches`."""
-    is_fundus = scene.kind == "fundus"
-    sigma = contrast.RETINA_SURROUNDINGS if is_fundus else contrast.MICROSCOPY_SURROUNDINGS
-    areas = [np.count_nonzero(patch.field) + 1e-9 for patch in patches]
-    deviations = [contrast.typical_deviation(*patch, sigma) for patch in patches]
-    brightness = sum(abs(float(np.vdot(*patch))) for patch in patches) / sum(areas)
-    return replace(
-        scene, typical=float(np.average(deviations, weights=areas)), brightness=float(brightness)
-    )
 
 
 def _sampled_planes(grid: Grid) -> list[tuple[int, int]]:

@@ -9,7 +9,7 @@ from typing import Literal
 from napari_fovea.vessels.segmentation.outline import LARGEST_PHOTOGRAPH, FieldFinder
 from napari_fovea.vessels.segmentation.quality import NOT_VESSELS
 from napari_fovea.vessels.segmentation.reading import Reading
-from napari_fovea.vessels.segmentation.scene import WORKING_WIDTH, Polarity, Scene
+from napari_fovea.vessels.segmentation.scene import WORKING_WIDTH, Patch, Polarity, Scene
 from napari_fovea.vessels.segmentation.survey import Survey, survey
 
 # How many times a patch is shrunk, while it keeps this many pixels a side.
@@ -18,10 +18,12 @@ SHRINKINGS, SMALLEST_PATCH = (1, 0.5, 2, 4, 8), 96
 LEAST_EVIDENCE, PLAIN_EVIDENCE = 0.005, 0.02
 # The scale nearest the image's own is taken that has this share of the best one's evidence.
 ENOUGH_SHARE = 0.3
-# The gaps between bright cells are dark lines too, but less like tubes than this.
-LEAST_DARK_TUBULARITY = 0.3
-# At the right sign and scale the fundus network is at least this clear.
+# At the right sign and scale the retinal network is at least this clear.
 PLAIN_CLARITY = 0.25
+# With neither colour nor a round field it must be surer, since an X-ray angiogram looks alike.
+LEAST_RETINA_CHANCE, LEAST_PLAIN_RETINA_CHANCE = 0.5, 0.88
+# A round field is a retina's unless the plane network, which is surer of anything, is this clearer.
+CLARITY_MARGIN = 0.15
 # A fundus's field is about this many typical vessels across. Its widest vessels then have about
 # this radius, and the network reads them as well at this factor more or less.
 WIDTHS_PER_FIELD, WIDEST_RADIUS, SCALE_TOLERANCE = 110, 4.0, 1.5
@@ -39,15 +41,20 @@ def best_reading(
     is_flat = kind == "fundus" or (not kind and (grid.is_colour or grid.space == "YX"))
     found = survey(finder, ("round", "aperture") if is_flat else ())
     trial = _Trial(finder, found, (vessels,) if vessels else ("bright", "dark"), vessel_width)
-    if kind == "fundus" or found.scene.outline.rim == "round":
-        best = trial.as_fundus(trial.signs[::-1])
-        if kind or best.scene.vessels == "dark" or not best.suits_microscopy:
-            return best
+    is_round = found.scene.outline.rim == "round"
+    retina = trial.as_fundus(trial.signs[::-1]) if kind == "fundus" or is_round else None
+    if retina and (kind or retina.retina_chance > LEAST_RETINA_CHANCE):
+        return retina
     best = trial.as_microscopy()
     scene = best.scene
-    # What absorbs light or X-rays against textured tissue is what the fundus network knows.
-    if is_flat and scene.vessels == "dark" and not (scene.doubt or best.suits_microscopy):
-        return trial.as_fundus(("dark",))
+    if retina and best.clarity < retina.clarity + CLARITY_MARGIN:
+        return retina
+    may_be_dark = "dark" in trial.signs and (scene.vessels == "dark" or scene.doubt)
+    if is_flat and may_be_dark and not is_round:
+        retina = trial.as_fundus(("dark",))
+        least = LEAST_RETINA_CHANCE if scene.has_colour else LEAST_PLAIN_RETINA_CHANCE
+        if retina.retina_chance > least and retina.evidence > LEAST_EVIDENCE:
+            return retina
     if scene.vessels == "bright" and scene.outline.rim == "aperture":  # It was an organ on black.
         return replace(best, scene=replace(scene, outline=finder.outline(scene.spot.frame, ())))
     return best
@@ -76,21 +83,19 @@ class _Trial:
     def as_microscopy(self) -> Reading:
         """The reading with most evidence, or one nearer the image's own size with enough."""
         readings: list[Reading] = []
-        tubes: list[Reading] = []
         for pair in self._each_place_and_scale():
             readings += pair
-            tubes += filter(_shows_tubes, pair)
-            if any(reading.evidence > PLAIN_EVIDENCE for reading in tubes):
+            if any(reading.evidence > PLAIN_EVIDENCE for reading in pair):
                 break
-        if tubes:
-            best = max(tubes, key=lambda reading: reading.evidence)
+        best = max(readings, key=lambda reading: reading.evidence)
+        if best.evidence > LEAST_EVIDENCE:
             alike = (one for one in readings if one.scene.vessels == best.scene.vessels)
             enough = (one for one in alike if one.evidence >= ENOUGH_SHARE * best.evidence)
             return min(
                 enough,
                 key=lambda one: (abs(log(one.scene.vessel_width / WORKING_WIDTH)), -one.evidence),
             )
-        # Vessels that run along Z show no line in a slab.
+        # A few slabs say little of a large volume, whose finished mask is judged instead.
         doubt = "" if readings[0].scene.kind == "volume" else NOT_VESSELS
         return replace(readings[0], scene=replace(readings[0].scene, doubt=doubt))
 
@@ -98,7 +103,9 @@ class _Trial:
         grid = self.finder.channel.grid
         start = replace(self.survey.scene, kind="volume" if grid.space == "ZYX" else "microscopy")
         most = max(min(grid.sizes("YX")) / SMALLEST_PATCH, 1)
-        widths = [WORKING_WIDTH * factor for factor in SHRINKINGS if factor <= most]
+        # Enlarged, a volume would cost eight times as much.
+        least = 1 if start.kind == "volume" else 0
+        widths = [WORKING_WIDTH * factor for factor in SHRINKINGS if least <= factor <= most]
         for width, spot in product(
             [self.given_width] if self.given_width else widths, self.survey.spots
         ):
@@ -112,7 +119,8 @@ class _Trial:
             if self.given_width or not _better_width(reading):
                 break
             # A small patch may hold none of the widest vessels.
-            wider = Reading(reading.scene, reading.scene.whole_plane(self.finder, WIDE_PATCH_SIDE))
+            values, field = reading.scene.whole_plane(self.finder, WIDE_PATCH_SIDE)
+            wider = Reading(reading.scene, Patch(values[None], field[None]))
             if not (width := _better_width(wider)):
                 break
             other = self._read(reading.scene, width)
@@ -138,9 +146,3 @@ def _better_width(reading: Reading) -> float | None:
     width, radius = reading.scene.vessel_width, reading.widest_radius or WIDEST_RADIUS
     wanted = max(width * radius / WIDEST_RADIUS, min(width, WORKING_WIDTH))
     return None if 1 / SCALE_TOLERANCE < wanted / width < SCALE_TOLERANCE else wanted
-
-
-def _shows_tubes(reading: Reading) -> bool:
-    if reading.evidence < LEAST_EVIDENCE:
-        return False
-    return reading.scene.vessels == "bright" or reading.tubularity > LEAST_DARK_TUBULARITY

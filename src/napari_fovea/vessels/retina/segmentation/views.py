@@ -20,6 +20,8 @@ RIM = 0.005
 USUAL_RADIUS, WIDEST_PERCENTILE = 4.6, 95
 # The network reads as well at this factor more or less.
 SCALE_TOLERANCE = 1.5
+# Blur also widens vessels, and shrinking would hide it. A round field is shrunk only below this.
+SMALLEST_ROUND = 0.5
 LONGEST_SIDE, SHORTEST_SIDE, LARGEST_ZOOM = 2048, 128, 2.5
 # What is tried if the usual reading shows no retina: an angiogram, a crop and a wide field.
 OTHER_READINGS = ((1.0, True), (0.4, False), (2.0, False))
@@ -130,7 +132,11 @@ def best_view(fundus: Fundus) -> View:
         factor = USUAL_RADIUS / float(np.percentile(skeleton[skeleton > 0], WIDEST_PERCENTILE))
         rows = len(view.field)
         shape = fundus.shape_at(factor * rows / len(fundus.field) / fundus.aspect[0])
-        if 1 / SCALE_TOLERANCE < shape[0] / rows < SCALE_TOLERANCE:
+        if (
+            (SMALLEST_ROUND if fundus.is_round else 1 / SCALE_TOLERANCE)
+            < shape[0] / rows
+            < SCALE_TOLERANCE
+        ):
             break
         if (other := _view(fundus, shape, view.is_inverted)).is_retina:
             view = other

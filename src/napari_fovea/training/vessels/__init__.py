@@ -1,1 +1,0 @@
-"""The three small networks of Segment Vessels, which see local contrast, and their examples."""
