@@ -45,7 +45,7 @@ def open_input(
     is_list = isinstance(given, Sequence) and not isinstance(given, str)
     items: list[Any] = list(cast(Sequence[Any], given)) if is_list else [given]
     if not all(isinstance(item, str | os.PathLike) for item in items):
-        arrays = items if as_tiles else [given]
+        arrays: list[Any] = items if as_tiles else [given]
         images = [_named(array, name, calibration.axes, stack) for array in arrays]
     elif as_tiles and items:
         found = (read_tiles(path, series=series) if series else open_tiles(path) for path in items)

@@ -62,8 +62,9 @@ def apply(
         best[core] = nearest_source([np.abs(luma(frame) - 0.5)[inner] for frame in frames])
         bands = [_finest_band(frames) for _ in range(FINE_LEVELS)]
         fused[:, *core] = _collapsed(bands)[:, *inner]
-        small = np.array(frames)[..., *_on_coarse(inner)]
-        coarse[..., *_on_coarse(core)] = np.nan if gaps is not None and gaps.all() else small
+        (down, across), (top, left) = _on_coarse(inner), _on_coarse(core)
+        small = np.array(frames)[..., down, across]
+        coarse[..., top, left] = np.nan if gaps is not None and gaps.all() else small
         if gaps is not None:
             missing[core] = gaps[inner]
 

@@ -63,7 +63,7 @@ def fitted_pattern(frames: Float32Array, poses: Float64Array, level: Level) -> F
 
     Whatever the moves are too small to tell from the specimen is left to the specimen.
     """
-    pattern, back = np.zeros(level.shape, np.float32), np.linalg.inv(poses)
+    pattern, back = np.zeros(level.shape, np.float32), np.linalg.inv(poses).astype(np.float64)
     for _ in range(PATTERN_ROUNDS):
         specimen, rest = RunningMean(level), RunningMean(level)
         specimen.follow(poses[len(poses) // 2])

@@ -9,8 +9,6 @@ from napari_fovea.vessels.segmentation.scene import Scene
 
 # In working pixels.
 SMALLEST_AREA = 40
-# A part that fills more of a ball as long as itself is a cell: it is under twice as long as wide.
-ROUNDEST = 0.35
 
 
 def as_vesselness(strength: Float32Array, faint: float, clear: float) -> Float32Array:
@@ -20,7 +18,7 @@ def as_vesselness(strength: Float32Array, faint: float, clear: float) -> Float32
 
 
 def binarise(vesselness: Float32Array, sensitivity: float, scene: Scene) -> Mask:
-    """The connected parts above the threshold that are large enough, clear and not round."""
+    """The connected parts above the threshold that are large enough and clear."""
     faint = 1 - sensitivity
     above = vesselness > faint
     parts, count = ndi.label(above, np.ones((3,) * above.ndim))
@@ -31,17 +29,5 @@ def binarise(vesselness: Float32Array, sensitivity: float, scene: Scene) -> Mask
     is_clear = np.zeros(count + 1, bool)
     is_clear[members[vesselness[above] > (1 + faint) / 2]] = True
     is_kept = is_large & is_clear
-    if scene.kind == "volume":
-        for label, box in enumerate(ndi.find_objects(parts), 1):
-            is_kept[label] = is_kept[label] and not _is_cell(box, sizes[label], parts.shape, scene)
     above[above] = is_kept[members]
     return above
-
-
-def _is_cell(box: tuple[slice, ...], size: int, shape: tuple[int, ...], scene: Scene) -> bool:
-    """Whether a part is round. One that a face of the volume cuts may go on beyond it."""
-    if any(side.start == 0 or side.stop == length for side, length in zip(box, shape, strict=True)):
-        return False
-    voxel = np.multiply(scene.zoom, (scene.z_step or 1, 1, 1))
-    longest = max(voxel * [side.stop - side.start for side in box])
-    return bool(size * voxel.prod() > ROUNDEST * np.pi / 6 * longest**3)

@@ -22,6 +22,8 @@ PERCENTILES = (1.0, 99.9)
 RETINAL_DARKEST = 0.3
 # In logits. The retinal network learns fine vessels wider than they are, to keep them whole.
 RETINAL_BIAS = 0.25
+# In a volume the true wall leaves capillaries broken, so the mask goes part way to the outline.
+OUTLINE_SHARE = 0.5
 # The sigma of the mean that continues a picture beyond its field.
 CONTINUATION = 32.0
 
@@ -60,13 +62,14 @@ def as_retina(patch: Patch, levels: Scale) -> RetinaLogits:
 
 def as_plane(patch: Patch, levels: Scale) -> Float32Array:
     """The plane network's logits."""
-    return _logits(PLANE_MODEL, _continued(patch, levels))
+    return np.asarray(_logits(PLANE_MODEL, _continued(patch, levels))[0])
 
 
 def as_volume(slab: Patch, levels: Scale, z_step: float) -> Float32Array:
     """The volume network's logits."""
     volume = np.stack([_continued(patch, levels) for patch in map(Patch, *slab)])
-    return _logits(VOLUME_MODEL, volume, z_step=np.array([z_step], np.float32))
+    wall, outline = _logits(VOLUME_MODEL, volume, z_step=np.array([z_step], np.float32))
+    return np.asarray(wall + OUTLINE_SHARE * (outline - wall))
 
 
 def _continued(patch: Patch, levels: Scale) -> Float32Array:
@@ -79,8 +82,9 @@ def _continued(patch: Patch, levels: Scale) -> Float32Array:
 
 
 def _logits(model: Path, values: Float32Array, **settings: Float32Array) -> Float32Array:
+    """Those of the true wall, and of the wider outline that people trace."""
     strides = STRIDES[-values.ndim :]
     extra = [(0, -side % stride) for side, stride in zip(values.shape, strides, strict=True)]
     inputs = {"image": np.pad(values, extra, "symmetric")[None, None], **settings}
     (logits,) = load_network(model)(inputs, ["logits"])
-    return logits[0, 0, *map(slice, values.shape)]
+    return np.asarray(logits[0][tuple(map(slice, (None, *values.shape)))])

@@ -20,6 +20,7 @@ from napari_fovea.vessels.segmentation.scene import Patch, Scene
 # In working pixels: the side of a patch, and the side and depth of a volume's slab.
 PATCH_SIDE, SLAB = 224, (128, 16)
 SURE, POSSIBLE = 0.9, 0.1
+WIDEST_TYPICAL_RADIUS = 12
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Reading:
     @cached_property
     def patch(self) -> Patch:
         """The slab from above."""
-        return Patch(self.slab.values.max(axis=0), self.slab.field.any(axis=0))
+        return Patch(self.slab.values.max(axis=0), self.slab.field.max(axis=0))
 
     @cached_property
     def _retina(self) -> RetinaLogits:
@@ -71,11 +72,19 @@ class Reading:
         return self.clarity * self._count(SURE) / self._area
 
     @cached_property
+    def _radii(self) -> Float32Array:
+        depth = thin(self.vesselness > 0.5)
+        return np.asarray(depth[depth > 0])
+
+    @property
     def widest_radius(self) -> float | None:
         """That of the widest twentieth of the vessels, if there are enough."""
-        depth = thin(self.vesselness > 0.5)
-        is_enough = np.count_nonzero(depth) > PATCH_SIDE / 2
-        return float(np.percentile(depth[depth > 0], 95)) if is_enough else None
+        return float(np.percentile(self._radii, 95)) if len(self._radii) > PATCH_SIDE / 2 else None
+
+    @property
+    def is_too_close(self) -> bool:
+        """Whether even a typical vessel is wider than the networks mostly see."""
+        return bool(self._radii.size and np.median(self._radii) > WIDEST_TYPICAL_RADIUS)
 
     @property
     def _area(self) -> int:

@@ -39,6 +39,8 @@ BLOCK_SIDE, BLOCK_HALO = (48, 512, 512), (8, 64, 64)
 LARGEST_TILE_SIDE = 4096
 # Clustering splits any image, also one of noise alone. These are the lowest class boundaries.
 LEAST_FAINT, LEAST_CLEAR = 0.05, 0.2
+# Short of clear: a vessel may run through the rim of the field, but the rim itself is none.
+MOST_AT_RIM = 0.7
 
 _PHASE_ONLY = Display(advanced=True, only_with=("method", ("phase",)))
 
@@ -169,6 +171,7 @@ class _Work:
         colours, inside = scene.working(samples.reshape(-1, *shape), field.reshape(shape))
         if self.method == "network":
             found = network_vesselness(colours, inside, scene)
+            np.minimum(found, MOST_AT_RIM, out=found, where=~inside)
         else:
             patches = list(map(Patch, colours[0], inside))
             strength = np.stack(staged_map(lambda patch: self._strength(patch, scene), patches))

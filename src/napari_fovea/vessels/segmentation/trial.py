@@ -85,7 +85,7 @@ class _Trial:
         readings: list[Reading] = []
         for pair in self._each_place_and_scale():
             readings += pair
-            if any(reading.evidence > PLAIN_EVIDENCE for reading in pair):
+            if any(one.evidence > PLAIN_EVIDENCE and not one.is_too_close for one in pair):
                 break
         best = max(readings, key=lambda reading: reading.evidence)
         if best.evidence > LEAST_EVIDENCE:
@@ -93,7 +93,11 @@ class _Trial:
             enough = (one for one in alike if one.evidence >= ENOUGH_SHARE * best.evidence)
             return min(
                 enough,
-                key=lambda one: (abs(log(one.scene.vessel_width / WORKING_WIDTH)), -one.evidence),
+                key=lambda one: (
+                    one.is_too_close,
+                    abs(log(one.scene.vessel_width / WORKING_WIDTH)),
+                    -one.evidence,
+                ),
             )
         # A few slabs say little of a large volume, whose finished mask is judged instead.
         doubt = "" if readings[0].scene.kind == "volume" else NOT_VESSELS
