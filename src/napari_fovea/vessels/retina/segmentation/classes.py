@@ -27,7 +27,9 @@ STRAIGHT_ON = -np.cos(np.radians(45))
 # Thinning draws an oblique crossing as two forks, up to this many diameters apart.
 LONGEST_BRIDGE = 3.0
 # An artery and a vein run side by side where the halves of a piece differ this surely.
-SURE_LOGIT = 1.0
+SURE_LOGIT = 0.5
+# In pixels: how far a logit moves the border between two tubes, and how deep they must overlap.
+BORDER_SHIFT, LEAST_OVERLAP = 1.5, 0.4
 
 Link = tuple[Arm, Arm, int]
 # Rows of two pieces, and the cost of giving them different classes.
@@ -89,8 +91,8 @@ def classify(vessels: Mask, field: Mask, artery: Float32Array, reach: Mask) -> R
                 for arm in pair:
                     tubes[kinds[piece_at(arm)]][bridge] = min(each.diameter for each in pair) / 2
     to_artery, to_vein = (outside_tubes(pixels, points, tubes[kind]) for kind in KINDS)
-    found = np.where(to_artery < to_vein, ARTERY, VEIN)
-    found[(to_artery < 0) & (to_vein < 0) & _near_junctions(pixels, lines)] = CROSSING
+    found = np.where(to_artery - to_vein < BORDER_SHIFT * logits, ARTERY, VEIN)
+    found[(np.maximum(to_artery, to_vein) < -LEAST_OVERLAP) & _near_junctions(pixels, lines)] = CROSSING
     tangents = np.concatenate([np.gradient(line.points, axis=0) for line in lines])
     normals = tangents[:, ::-1] * (1, -1)
     is_left = np.einsum("pa,pa->p", pixels - points[nearest], normals[nearest]) > 0

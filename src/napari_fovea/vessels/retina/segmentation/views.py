@@ -25,7 +25,7 @@ SMALLEST_ROUND = 0.5
 LONGEST_SIDE, SHORTEST_SIDE, LARGEST_ZOOM = 2048, 128, 2.5
 # What is tried if the usual reading shows no retina: an angiogram, a crop and a wide field.
 OTHER_READINGS = ((1.0, True), (0.4, False), (2.0, False))
-SECOND_VIEW_ZOOM = 0.8
+SECOND_VIEW_ZOOM = 0.7
 # Chances of 0.9 and of 0.2.
 SURE_LOGIT, POSSIBLE_LOGIT = 2.2, -1.4
 LEAST_EVIDENCE = 0.17
@@ -146,18 +146,19 @@ def best_view(fundus: Fundus) -> View:
 
 
 def second_opinion(view: View) -> RetinaLogits:
-    """The network's answer for a smaller, upside-down copy, on the pixels of `view`."""
+    """The network's answer for a smaller copy, on the pixels of `view`."""
     shape = zoomed(view.field.shape, SECOND_VIEW_ZOOM)
     samples, field = _resized(view.samples, view.field, shape)
-    logits = retina_logits(samples[:, ::-1], field[::-1])
-    return RetinaLogits(*(resize(plane[::-1], view.field.shape) for plane in logits))
+    logits = retina_logits(samples, field)
+    return RetinaLogits(*(resize(plane, view.field.shape) for plane in logits))
 
 
 def with_opinion(view: View, other: RetinaLogits) -> View:
-    """`view` with the mean of both answers. Fine vessels show best in its own, larger copy."""
+    """`view` with the mean of both answers. Vessels show best large, and their class small."""
     own = view.logits
     mean = RetinaLogits(*((first + second) / 2 for first, second in zip(own, other, strict=True)))
-    return replace(view, logits=mean._replace(vessel=(2 * own.vessel + other.vessel) / 3))
+    vessel, artery = (2 * own.vessel + other.vessel) / 3, (own.artery + 2 * other.artery) / 3
+    return replace(view, logits=mean._replace(vessel=vessel, artery=artery))
 
 
 def _view(fundus: Fundus, shape: tuple[int, ...], is_inverted: bool) -> View:
