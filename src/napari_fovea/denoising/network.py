@@ -8,7 +8,7 @@ from napari_fovea.core.errors import InputError
 from napari_fovea.core.execution.inference import Network, load_network
 from napari_fovea.core.image.arrays import Float32Array
 
-# The first is the part of the second that runs on a frame with no neighbours, and is quicker.
+# The first has the layers of the second that run on a frame with no neighbours, and is quicker.
 SHIPPED_MODEL = Path(__file__).with_name("denoiser.onnx")
 SHIPPED_STACK_MODEL = Path(__file__).with_name("stack.onnx")
 FORMAT_KEY = "fovea_denoiser_format"

@@ -23,6 +23,8 @@ BLURRED = "too blurred: the vessels have no sharp walls"
 # Wide vessels under a microscope have soft walls even in focus.
 LEAST_SHARPNESS = {"fundus": 1.6, "microscopy": 1.3, "volume": 1.3}
 LEAST_CONTRAST_TO_NOISE = 2.0
+# A patch that lies mostly in one wide vessel has no tissue to be judged against.
+MOST_COVER = 0.7
 # A retina's large vessels, seen at half the working size: their contrast over the noise, and that
 # times their contrast. With less, a third or more of the vessels' length goes missing.
 LEAST_RETINAL_CONTRAST_TO_NOISE, LEAST_VISIBILITY = 5.5, 0.75
@@ -63,6 +65,8 @@ def find_fault(finder: FieldFinder, reading: Reading) -> str:
     is_photograph = scene.outline.rim == "round" and scene.kind == "fundus"
     if is_photograph and scene.vessels == "dark" and (fault := _retinal_fault(finder, scene)):
         return fault
+    if np.mean(reading.vesselness > 0.5) > MOST_COVER:
+        return ""
     # It takes dark vessels, and neither measure that is used here depends on the level of black.
     clarity = clarity_of(values.max() + np.ptp(values) - values, field, reading.vesselness > 0.5)
     if clarity is None:  # A retina has vessels everywhere. Elsewhere they may lie beside the patch.

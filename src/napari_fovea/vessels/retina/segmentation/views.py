@@ -28,7 +28,7 @@ OTHER_READINGS = ((1.0, True), (0.4, False), (2.0, False))
 SECOND_VIEW_ZOOM = 0.7
 # Chances of 0.9 and of 0.2.
 SURE_LOGIT, POSSIBLE_LOGIT = 2.2, -1.4
-LEAST_EVIDENCE = 0.17
+LEAST_EVIDENCE = 0.2
 # With neither colour nor a round field, the evidence counts less: it may be an X-ray angiogram.
 PLAIN_PRIOR = 0.65
 
