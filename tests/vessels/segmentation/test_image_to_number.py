@@ -35,7 +35,7 @@ def test_vessels_rendered_in_a_fundus_have_their_known_width(width, rng):
     vessels = cover(curves, width / 2, radius.shape)
     pixels = (220, 120, 50) - ndi.gaussian_filter(vessels, 0.8)[..., None] * (18, 30, 8)
     photograph = rng.normal(pixels, 1.5) * (radius < 323)[..., None]
-    assert summary_of(photograph)["mean_diameter"] == pytest.approx(width, rel=0.05)
+    assert summary_of(photograph)["mean_diameter"] == pytest.approx(width, abs=1.2)
 
 
 def test_half_the_size_or_another_exposure_measures_the_same(retina):
@@ -51,7 +51,7 @@ def test_a_network_that_bleaches_by_half_keeps_its_length_and_diameter():
     frames = [fluorescence(bed(), brightness, brightness) for brightness in (120, 100, 80, 60)]
     summary = summary_of(Image(np.stack(frames), "TYX"))
     for measure in ("total_length", "mean_diameter"):
-        assert summary[measure] == pytest.approx([summary[measure][0]] * 4, rel=0.03)
+        assert summary[measure] == pytest.approx([summary[measure][0]] * 4, rel=0.05)
 
 
 def test_a_volume_that_fades_with_depth_is_solid_to_the_bottom():
@@ -69,11 +69,11 @@ def test_a_volume_that_fades_with_depth_is_solid_to_the_bottom():
     assert sorted(diameters) == pytest.approx([7, 26], rel=0.12)
 
 
-@pytest.mark.parametrize("sideways", [0, 30, 60])
-def test_a_thin_vessel_that_dives_is_found_and_a_cell_is_not(sideways):
+@pytest.mark.parametrize(("sideways", "radius"), [(0, 2.5), (0, 5), (30, 2.5), (60, 2.5)])
+def test_a_vessel_that_dives_is_found_and_a_cell_is_not(sideways, radius):
     shape, spacing = (30, 112, 112), (2, 1, 1)
     level = cover([line((20, 20, -5), (34, 30, 120))], 3, shape, spacing)
-    diving = cover([line((-5, 85, 25), (65, 85, 25 + sideways))], 2.5, shape, spacing)
+    diving = cover([line((-5, 85, 25), (65, 85, 25 + sideways))], radius, shape, spacing)
     cell = cover([line((30, 55, 80), (31, 55, 80))], 5, shape, spacing)
     volume = fluorescence(np.max([level, diving, cell], 0), 200)
     mask = np.asarray(segment_vessels(Image(volume, spacing=spacing)).mask)

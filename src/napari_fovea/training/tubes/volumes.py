@@ -26,6 +26,7 @@ ANGIOGRAPHY_SHARE = 0.33
 INVERTED_STACKS, INVERTED_SCANS = 0.05, 0.2
 # In a crop wider than this, vessels over 100 pixels wide lie among the capillaries.
 ROOM_FOR_TRUNKS = 180
+UPRIGHT_SHARE = 0.45
 LARGEST_Z_STEP = 6.0
 
 
@@ -35,6 +36,19 @@ def _outline(canvas: Canvas, tubes: Tubes, across: Tensor, axial: Tensor) -> Ten
     return torch.maximum(
         tubes.label((0.25 + 0.55 * across).clamp(max=1.5)), step(8 * (seen - 0.22))
     )
+
+
+def _upright(canvas: Canvas) -> Tubes:
+    """A straight vessel along Z, as those that dive into the cortex. It is a cell in each slice."""
+    reach, lean = canvas.shape[1] / 2.5, canvas.sometimes(0.6, 0, 0.25)
+    y, x = (
+        axis - canvas.uniform(-reach, reach) - canvas.z * lean * canvas.uniform(-1, 1)
+        for axis in (canvas.y, canvas.x)
+    )
+    ones = torch.ones(canvas.count, *canvas.shape)
+    radius, tone = canvas.log_uniform(1.2, 9) * ones, canvas.uniform(-0.5, 1.5) * ones
+    tubes = Tubes(torch.hypot(y, x), radius, ones, canvas.z * ones, ones, tone, ones)
+    return tubes.only(canvas.chance(UPRIGHT_SHARE))
 
 
 def microscopy(
@@ -56,6 +70,7 @@ def microscopy(
         warp=middling[:3] * zoom * canvas.uniform(0, 0.8),
         shown=canvas.chance(0.93),
     )
+    tubes = tubes.joined(_upright(canvas)).joined(_upright(canvas))
     if canvas.shape[1] > ROOM_FOR_TRUNKS:
         nearer = canvas.log_uniform(2.5, 7)
         trunks = vessels.crop(canvas, nearer, warp=broad[:3] * 2, shown=canvas.chance(0.85))

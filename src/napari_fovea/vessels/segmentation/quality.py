@@ -28,6 +28,8 @@ MOST_COVER = 0.7
 # A retina's large vessels, seen at half the working size: their contrast over the noise, and that
 # times their contrast. With less, a third or more of the vessels' length goes missing.
 LEAST_RETINAL_CONTRAST_TO_NOISE, LEAST_VISIBILITY = 5.5, 0.75
+# Of that contrast, in any half of the field. In a clear eye it is over 0.6.
+FAINTEST_HALF = 0.3
 OVERVIEW_SIDE, OVERVIEW_SIGMA, LARGE_VESSEL_PERCENTILE = 384, 4.0, 98
 
 
@@ -84,8 +86,11 @@ def _retinal_fault(finder: FieldFinder, scene: Scene) -> str:
         return NOT_VESSELS
     depth = 1 - values / np.minimum(local_mean(values, field, OVERVIEW_SIGMA), -1e-6)
     contrast = np.percentile(depth[field], LARGE_VESSEL_PERCENTILE)
+    rows, columns = np.indices(field.shape) < np.reshape(field.shape, (2, 1, 1)) / 2
+    halves = [depth[field & half] for half in (rows, ~rows, columns, ~columns)]
+    faintest = min(np.percentile(half, LARGE_VESSEL_PERCENTILE) for half in halves if half.size)
     noise = 0.74 * np.median(np.abs(np.diff(np.diff(depth, axis=0), axis=1))[field[1:, 1:]])
-    if contrast**2 < LEAST_VISIBILITY * noise:
+    if contrast**2 < LEAST_VISIBILITY * noise or faintest < FAINTEST_HALF * contrast:
         return HAZY
     return DARK if contrast < LEAST_RETINAL_CONTRAST_TO_NOISE * noise else ""
 

@@ -92,7 +92,9 @@ def classify(vessels: Mask, field: Mask, artery: Float32Array, reach: Mask) -> R
                     tubes[kinds[piece_at(arm)]][bridge] = min(each.diameter for each in pair) / 2
     to_artery, to_vein = (outside_tubes(pixels, points, tubes[kind]) for kind in KINDS)
     found = np.where(to_artery - to_vein < BORDER_SHIFT * logits, ARTERY, VEIN)
-    found[(np.maximum(to_artery, to_vein) < -LEAST_OVERLAP) & _near_junctions(pixels, lines)] = CROSSING
+    found[(np.maximum(to_artery, to_vein) < -LEAST_OVERLAP) & _near_junctions(pixels, lines)] = (
+        CROSSING
+    )
     tangents = np.concatenate([np.gradient(line.points, axis=0) for line in lines])
     normals = tangents[:, ::-1] * (1, -1)
     is_left = np.einsum("pa,pa->p", pixels - points[nearest], normals[nearest]) > 0
