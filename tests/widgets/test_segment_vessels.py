@@ -17,7 +17,7 @@ def test_an_untouched_widget_gives_the_default_mask_on_its_input(viewer, open_pa
     assert np.array_equal(mask.extent.world, source.extent.world)
     assert mask.units == source.units
     assert mask.metadata["fovea"]["steps"][0]["operation"] == "segment_vessels"
-    assert "fundus photograph with dark vessels" in panel.message.text()
+    assert "with dark vessels" in panel.message.text()
 
 
 def test_every_setting_changes_the_result(viewer, open_panel, press_run):
@@ -25,7 +25,7 @@ def test_every_setting_changes_the_result(viewer, open_panel, press_run):
     changes = {
         "sensitivity": 0.7,
         "vessel_width": "4",
-        "kind": "microscopy",
+        "kind": "fundus",
         "method": "phase",
         "vessels": "bright",
         "literal": True,

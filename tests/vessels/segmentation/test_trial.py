@@ -81,6 +81,13 @@ def test_packed_nuclei_give_no_vessels_or_a_flag(step, radius, sign, rng):
     assert sign < 0 or np.mean(mask) < 0.03
 
 
+def test_parallel_vessels_are_no_packed_cells():
+    vessels = cover([wave((at, -10), (at, 266), 5) for at in range(10, 256, 24)], 2.5, (256, 256))
+    mask = segment_vessels(fluorescence(vessels)).mask
+    assert not mask.flags
+    assert dice(mask, vessels > 0.5) > 0.85
+
+
 def test_very_wide_vessels_are_solid():
     vessels = cover([wave((at, -50), (at + 60, 950), 40) for at in (200, 600)], 35, (900, 900))
     result = segment_vessels(fluorescence(vessels))

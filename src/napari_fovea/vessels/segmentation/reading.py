@@ -21,7 +21,7 @@ from napari_fovea.vessels.segmentation.scene import Patch, Scene
 # In working pixels: the side of a patch, and the side and depth of a volume's slab.
 PATCH_SIDE, SLAB = 224, (128, 16)
 SURE, POSSIBLE = 0.9, 0.1
-FEWEST_CELLS, DISC_FIT = 12, 0.85
+FEWEST_CELLS, DISC_FIT, MOST_CORE = 12, 0.85, 0.09
 
 
 @dataclass(frozen=True)
@@ -90,6 +90,8 @@ class Reading:
         if len(peaks) < FEWEST_CELLS:
             return 0.0
         radius = float(np.median(peaks))
+        if np.mean(depth > DISC_FIT * radius) > MOST_CORE:  # Bands between parallel vessels.
+            return 0.0
         near = ndi.distance_transform_edt(depth < DISC_FIT * radius) <= DISC_FIT * radius + 0.5
         if depth.max() >= (larger := radius / DISC_FIT**2):
             near &= ndi.distance_transform_edt(depth < larger) > larger
