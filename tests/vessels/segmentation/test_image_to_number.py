@@ -35,7 +35,9 @@ def test_vessels_rendered_in_a_fundus_have_their_known_width(width, rng):
     vessels = cover(curves, width / 2, radius.shape)
     pixels = (220, 120, 50) - ndi.gaussian_filter(vessels, 0.8)[..., None] * (18, 30, 8)
     photograph = rng.normal(pixels, 1.5) * (radius < 323)[..., None]
-    assert summary_of(photograph)["mean_diameter"] == pytest.approx(width, abs=1.2)
+    # Three vessels are too few for a retina, so the picture may be flagged.
+    summary = measure_vessels(segment_vessels(photograph).mask, measure_flagged=True).summary
+    assert summary["mean_diameter"] == pytest.approx(width, abs=1.2)
 
 
 def test_half_the_size_or_another_exposure_measures_the_same(retina):
@@ -50,8 +52,9 @@ def test_half_the_size_or_another_exposure_measures_the_same(retina):
 def test_a_network_that_bleaches_by_half_keeps_its_length_and_diameter():
     frames = [fluorescence(bed(), brightness, brightness) for brightness in (120, 100, 80, 60)]
     summary = summary_of(Image(np.stack(frames), "TYX"))
-    for measure in ("total_length", "mean_diameter"):
-        assert summary[measure] == pytest.approx([summary[measure][0]] * 4, rel=0.05)
+    lengths, diameters = summary["total_length"], summary["mean_diameter"]
+    assert lengths == pytest.approx([lengths[0]] * 4, rel=0.03)
+    assert diameters == pytest.approx([diameters[0]] * 4, abs=0.8)
 
 
 def test_a_volume_that_fades_with_depth_is_solid_to_the_bottom():

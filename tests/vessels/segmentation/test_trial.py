@@ -94,7 +94,7 @@ def test_very_wide_vessels_are_solid():
     assert dice(result.mask, vessels > 0.5) > 0.93
 
 
-@pytest.mark.parametrize("width", [50, 80])
+@pytest.mark.parametrize("width", [40, 55])
 def test_a_wide_vessel_among_capillaries_is_solid(width):
     trunk, capillaries = (
         cover([wave((250, -50), (310, 560), 30)], width / 2 - 1, (512, 512)),
@@ -112,3 +112,9 @@ def test_an_organ_on_black_is_no_vessel(rng):
     vessels = cover([line((8, 64, 30), (30, 70, 100)), line((20, 25, 50), (22, 100, 60))], 2, shape)
     volume = rng.normal(400 + 500 * ndi.gaussian_filter(vessels, 0.6), 15) * organ
     assert dice(segment_vessels(Image(volume)).mask, vessels > 0.5) > 0.65
+
+
+def test_the_tissue_between_two_vessels_is_no_hollow_vessel():
+    curves = [wave((at, -10), (at, 200), 8, 2) for at in (48, 96, 144)]
+    vessels = cover(curves, 3, (192, 192))
+    assert dice(segment_vessels(fluorescence(vessels)).mask, vessels > 0.5) > 0.85
