@@ -27,7 +27,7 @@ def sometimes(probability: float, low: float, high: float, *shape: int) -> Tenso
 
 def hills(count: int, planes: int, cells: int, side: int) -> Tensor:
     """(count, planes, side, side) smooth fields of about unit size, `cells` hills across."""
-    # Two products take a tenth of the time of interpolating each field.
+    # Two products are quicker than interpolating each field.
     basis = functional.interpolate(torch.eye(cells)[None, None], (side, cells), mode="bicubic")[
         0, 0
     ]

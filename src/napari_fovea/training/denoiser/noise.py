@@ -95,7 +95,7 @@ def with_noise(clips: GroupedClips) -> DenoiserBatch:
 
 
 def _gamma(shape: Tensor) -> Tensor:
-    """Gamma variates by Wilson and Hilferty's cube, which is five times as fast as exact ones."""
+    """Gamma variates by Wilson and Hilferty's cube, which is quicker than drawing exact ones."""
     spread = 1 / (9 * shape)
     return shape * (1 - spread + torch.randn_like(shape) * spread.sqrt()).clamp(min=0) ** 3
 

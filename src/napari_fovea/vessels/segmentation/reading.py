@@ -21,6 +21,7 @@ from napari_fovea.vessels.segmentation.scene import Patch, Scene
 # In working pixels: the side of a patch, and the side and depth of a volume's slab.
 PATCH_SIDE, SLAB = 224, (128, 16)
 SURE, POSSIBLE = 0.9, 0.1
+# Packed cells: how many there must be, how alike in radius, and the share that their middles fill.
 FEWEST_CELLS, DISC_FIT, MOST_CORE = 12, 0.85, 0.09
 
 

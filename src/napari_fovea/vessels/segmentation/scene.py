@@ -51,9 +51,9 @@ class Scene:
     `vessel_width` is in the image's pixels, and `zoom` takes Z, Y and X to the working size, at
     which slices lie `z_step` apart, or 0 if that is unknown. `sample` is the colour that is used,
     though a retina that `has_colour` is read in all. `spot` is where there is most detail.
-    Working values reach the networks through
-    `levels`. For phase congruency, `typical` is their usual deviation from the surroundings and
-    `brightness` their mean. `doubt` says why the mask must not be trusted.
+    Working values reach the networks through `levels`. For phase congruency, `typical` is their
+    usual deviation from the surroundings and `brightness` their mean. `doubt` says why the mask
+    must not be trusted.
     """
 
     kind: Kind
