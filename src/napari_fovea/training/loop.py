@@ -32,7 +32,7 @@ class Schedule:
     weight_decay: float
     warm_up_steps: int = 150
     decay_share: float = 0.7
-    frozen_norm_share: float = 0.15
+    frozen_norm_share: float = 0.25
     average_rate: float = 0.005
 
 

@@ -24,8 +24,9 @@ from napari_fovea.training.retina import network as retina_network
 from napari_fovea.training.tubes import lessons as tube_lessons
 from napari_fovea.training.tubes import network as tube_network
 
-# A CPU takes small batches, and so few steps that the average must follow them more closely.
-CPU_SIZE, CPU_AVERAGE_RATE = 0.15, 0.01
+# A CPU takes batches too small for their own statistics, and so few steps that the average must
+# follow them more closely.
+CPU_SIZE, CPU_FROZEN_NORM_SHARE, CPU_AVERAGE_RATE = 0.15, 0.95, 0.01
 Trained = TypeVar("Trained", bound=nn.Module)
 
 
@@ -72,7 +73,9 @@ def train_stack_denoiser(pictures: Path, options: RunOptions) -> None:
     network = _run(
         StackDenoiser,
         denoiser_export.to_onnx,
-        lambda size, _: denoiser_lessons.DenoiserLessons(pictures, size),
+        lambda size, _: denoiser_lessons.DenoiserLessons(
+            pictures, denoiser_lessons.STACK_MIX, size
+        ),
         denoiser_lessons.SCHEDULE,
         options,
         denoiser_export.load_weights,
@@ -91,7 +94,9 @@ def train_single_denoiser(pictures: Path, options: RunOptions) -> None:
     _run(
         Denoiser,
         denoiser_export.to_onnx,
-        lambda size, _: denoiser_lessons.DenoiserLessons(pictures, size),
+        lambda size, _: denoiser_lessons.DenoiserLessons(
+            pictures, denoiser_lessons.SINGLE_MIX, size
+        ),
         denoiser_lessons.SCHEDULE,
         options,
     )
@@ -179,8 +184,10 @@ def _run(
         schedule,
         muon_rate=options.pace * schedule.muon_rate,
         adam_rate=options.pace * schedule.adam_rate,
-        average_rate=schedule.average_rate if on_gpu else CPU_AVERAGE_RATE,
     )
+    if not on_gpu:
+        frozen = max(schedule.frozen_norm_share, CPU_FROZEN_NORM_SHARE)
+        schedule = replace(schedule, frozen_norm_share=frozen, average_rate=CPU_AVERAGE_RATE)
     with torch.device("cuda" if on_gpu else "cpu") as device:
         lessons = new_lessons(options.size or (1.0 if on_gpu else CPU_SIZE), rng)
         network.to(device)

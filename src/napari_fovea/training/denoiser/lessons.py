@@ -21,8 +21,8 @@ from napari_fovea.training.loop import Lessons, Schedule
 from napari_fovea.training.randomness import ExamplePool, flipped, log_uniform, uniform
 
 SCHEDULE = Schedule(0.004, 0.0008, 0.01, decay_share=0.9, frozen_norm_share=1)
-# Of a full batch.
-CLIPS, PHOTOGRAPHS, FAINT_PATCHES = 92, 6, 6
+# The clips, photographs and faint patches of a full batch.
+STACK_MIX, SINGLE_MIX = (92, 6, 6), (44, 48, 12)
 
 
 def _patches(tiles: Tensor, count: int) -> Tensor:
@@ -37,8 +37,8 @@ class DenoiserLessons(Lessons):
 
     steps_a_refresh = 32
 
-    def __init__(self, folder: Path, size: float) -> None:
-        self._counts = [ceil(size * count) for count in (CLIPS, PHOTOGRAPHS, FAINT_PATCHES)]
+    def __init__(self, folder: Path, mix: tuple[int, int, int], size: float) -> None:
+        self._counts = [ceil(size * count) for count in mix]
         self._pictures = scenes.picture_tiles(folder)
         textures = scenes.textures(ceil(len(self._pictures) * 0.4))
         standard = textures / textures.std((1, 2), keepdim=True)

@@ -18,7 +18,7 @@ from napari_fovea.training.retina.alterations import discoloured, diseased, expo
 from napari_fovea.training.retina.eyes import Crops, Eyes
 from napari_fovea.training.retina.impostors import Impostors
 
-SCHEDULE = Schedule(0.007, 0.002, 0.03, frozen_norm_share=0.95, average_rate=0.004)
+SCHEDULE = Schedule(0.007, 0.002, 0.03, average_rate=0.004)
 SIDE = 448
 # Of a full batch.
 EYES, IMPOSTORS = 12, 2

@@ -17,7 +17,7 @@ from napari_fovea.training.tubes.imaging import TubeBatch
 from napari_fovea.training.tubes.planes import PlaneMaker
 from napari_fovea.training.tubes.volumes import VolumeMaker
 
-SCHEDULE = Schedule(0.008, 0.002, 0.03, warm_up_steps=60, frozen_norm_share=0.95)
+SCHEDULE = Schedule(0.008, 0.002, 0.03, warm_up_steps=60)
 DICE_WEIGHT = 0.5
 # Deep, shallow and thin stacks take turns, so many to a full batch.
 VOLUME_CROPS: dict[Shape, int] = {(32, 64, 64): 20, (16, 96, 96): 20, (8, 192, 192): 13}
