@@ -34,7 +34,7 @@ def losses(monkeypatch):
         monkeypatch.setattr(module, "VOLUME", (128, 32, 32))
     monkeypatch.setattr(volumes, "BOX", (64, 64, 64))
     monkeypatch.setattr(retina_lessons, "SIDE", 96)
-    monkeypatch.setattr(tube_lessons, "PLANE_CROP", 64)
+    monkeypatch.setattr(tube_lessons, "PLANE_CROPS", {(1, 64, 64): 40})
     monkeypatch.setattr(tube_lessons, "VOLUME_CROPS", {(8, 32, 32): 1})
     return found
 

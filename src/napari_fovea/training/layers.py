@@ -41,10 +41,16 @@ def blurred(squares: Tensor, sigma: Tensor | float) -> Tensor:
     return smooth[..., BLUR_MARGIN:-BLUR_MARGIN, BLUR_MARGIN:-BLUR_MARGIN]
 
 
-def normed_convolution(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> nn.Sequential:
-    padding = (size - stride) // 2
+def normed_convolution(
+    inputs: int, outputs: int, size: tuple[int, ...] = (3, 3), stride: tuple[int, ...] | None = None
+) -> nn.Sequential:
+    """With its batch norm. `size` has two sides for a plane, and three for a volume."""
+    layer, norm = (nn.Conv2d, nn.BatchNorm2d) if len(size) == 2 else (nn.Conv3d, nn.BatchNorm3d)
+    stride = stride or (1,) * len(size)
+    padding = tuple((side - step) // 2 for side, step in zip(size, stride, strict=True))
     return nn.Sequential(
-        nn.Conv2d(inputs, outputs, size, stride, padding, bias=False), nn.BatchNorm2d(outputs)
+        layer(inputs, outputs, size, stride, padding, bias=False),  # type: ignore[arg-type]
+        norm(outputs),
     )
 
 

@@ -28,9 +28,8 @@ def sometimes(probability: float, low: float, high: float, *shape: int) -> Tenso
 def hills(count: int, planes: int, cells: int, side: int) -> Tensor:
     """(count, planes, side, side) smooth fields of about unit size, `cells` hills across."""
     # Two products are quicker than interpolating each field.
-    basis = functional.interpolate(torch.eye(cells)[None, None], (side, cells), mode="bicubic")[
-        0, 0
-    ]
+    nodes = torch.eye(cells)[None, None]
+    basis = functional.interpolate(nodes, (side, cells), mode="bicubic")[0, 0]
     fields: Tensor = basis @ (torch.randn(count, planes, cells, cells) @ basis.T)
     return fields
 

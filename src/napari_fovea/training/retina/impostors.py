@@ -12,17 +12,19 @@ from torch.nn import functional
 from napari_fovea.training.denoiser.scenes import picture_tiles
 from napari_fovea.training.randomness import ExamplePool, chance, flipped, log_uniform, sometimes
 from napari_fovea.training.retina.eyes import Crops
+from napari_fovea.training.tubes.canvas import Canvas
 from napari_fovea.training.tubes.planes import PlaneMaker
 
 INVERTED_RETINA_SHARE = 0.12
 
 
-def _lot(tiles: Tensor, maker: PlaneMaker, count: int) -> tuple[Tensor, Tensor]:
+def _lot(tiles: Tensor, maker: PlaneMaker, count: int, side: int) -> tuple[Tensor, Tensor]:
     """Grey squares of either sign, and whether each is free of vessels."""
     pictures = tiles[torch.randint(len(tiles), (2 * count, 1))]
-    pictures = functional.interpolate(pictures, maker.side, mode="bicubic")
+    pictures = functional.interpolate(pictures, side, mode="bicubic")
     makers = maker.empty, maker.fluorescence, maker.x_ray, maker.x_ray, maker.oct_angiography
-    image = torch.cat([pictures, *(make(count).image for make in makers)]).clamp(0, 1)
+    canvas = Canvas(count, (1, side, side))
+    image = torch.cat([pictures, *(make(canvas).image for make in makers)]).clamp(0, 1)
     return image, (torch.arange(len(image)) < 3 * count).float()
 
 
@@ -32,8 +34,8 @@ class Impostors:
     def __init__(
         self, pictures: Path, planes: Path, side: int, size: float, rng: Generator
     ) -> None:
-        maker = PlaneMaker(ceil(24 * size), rng, planes, side)
-        lot = partial(_lot, picture_tiles(pictures), maker, ceil(16 * size))
+        maker = PlaneMaker(ceil(24 * size), rng, planes)
+        lot = partial(_lot, picture_tiles(pictures), maker, ceil(16 * size), side)
         self._pool = ExamplePool(lot, ceil(16 * size))
 
     def draw(self, eyes: Crops, count: int) -> tuple[Tensor, Tensor, Tensor]:

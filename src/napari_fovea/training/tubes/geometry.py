@@ -144,6 +144,29 @@ def tree(
     return np.concatenate(generations)
 
 
+def bundles(rng: Generator, box: Box) -> Floats:
+    """Unbranched vessels side by side, as in muscle or on a chip. Some bundles cross."""
+    radius, parts = log_uniform(rng, 1.0, 5.0), []
+    spacing = radius * log_uniform(rng, 4.5, 30) + 3
+    axes = [axis for axis in rng.permutation(3) if box[axis] > 1]
+    for axis in axes[: rng.choice([1, 1, 1, 2])]:
+        if box[0] > 1:
+            spacing = max(spacing, 20.0)
+        counts = [1 if at == axis else max(1, round(side / spacing)) for at, side in enumerate(box)]
+        starts = np.indices(counts).reshape(3, -1).T * np.divide(box, counts)
+        aside = _free_axes(box) * (np.arange(3) != axis)
+        starts += rng.normal(size=starts.shape) * aside * spacing * rng.uniform(0, 0.5) ** 2
+        # Whole waves, so that each vessel meets itself across the periodic box.
+        along = np.linspace(0, 1, box[axis] // 6)[:, None]
+        waves = np.maximum(box[axis] // rng.uniform(70, 400, (len(starts), 1, 3)), 1)
+        bends = np.sin(2 * np.pi * (waves * along + rng.random(waves.shape))) * aside
+        points = starts[:, None] + bends * rng.uniform(0, min(14, 0.5 * spacing))
+        points[..., axis] = along.T * box[axis]
+        radii = radius * np.exp(rng.normal(0, rng.uniform(0, 0.3), (len(starts), 1)))
+        parts.append(_segments(rng, points, np.broadcast_to(radii, points.shape[:2])))
+    return np.concatenate(parts)
+
+
 def microvessels(rng: Generator, box: Box) -> Floats:
     """A capillary bed, larger vessels, or both."""
     capillary, kind = log_uniform(rng, 1.0, 3.0), rng.random()

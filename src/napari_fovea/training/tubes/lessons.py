@@ -21,11 +21,12 @@ SCHEDULE = Schedule(0.008, 0.002, 0.03, warm_up_steps=60)
 DICE_WEIGHT = 0.5
 # Deep, shallow and thin stacks take turns, so many to a full batch.
 VOLUME_CROPS: dict[Shape, int] = {(32, 64, 64): 20, (16, 96, 96): 20, (8, 192, 192): 13}
-PLANE_CROP = 192
+# Small planes have borders all round, and large ones room for a vessel 150 pixels wide.
+PLANE_CROPS: dict[Shape, int] = {(1, 128, 128): 72, (1, 352, 352): 16}
 # Scenes are made this much larger along Z, Y and X, so that each draw cuts another crop.
 MARGINS = (2, 16, 16)
-# At full size: the scenes in a bank, the planes in a batch, and the lots in a pool.
-SCENES, PLANES, LOTS = 256, 40, 40
+# At full size: the scenes in a bank, and the lots in a pool.
+SCENES, LOTS = 256, 16
 # How often each scene is drawn before another takes its place.
 DRAWS = 9
 
@@ -42,15 +43,20 @@ def tube_losses(logits: Tensor, label: Tensor, weight: Tensor) -> Tensor:
 
 
 class TubeLessons(Lessons):
-    """A pool for each of `makers`, with the crops in its batch. It makes `lot` batches at once."""
+    """A pool for each shape of `crops`, of which `make` gives `lot` batches at once."""
 
     def __init__(
-        self, makers: Mapping[Callable[[int], TubeBatch], int], lot: int, size: float
+        self,
+        make: Callable[[int, Shape], TubeBatch],
+        crops: Mapping[Shape, int],
+        lot: int,
+        size: float,
     ) -> None:
-        self._counts, self.kinds = [ceil(size * count) for count in makers.values()], len(makers)
+        self._counts, self.kinds = [ceil(size * count) for count in crops.values()], len(crops)
+        scenes = [(z + MARGINS[0] * (z > 1), y + MARGINS[1], x + MARGINS[2]) for z, y, x in crops]
         self._pools = [
-            ExamplePool(partial(make, lot * count), ceil(size * LOTS))
-            for make, count in zip(makers, self._counts, strict=True)
+            ExamplePool(partial(make, lot * count, shape), ceil(size * LOTS))
+            for shape, count in zip(scenes, self._counts, strict=True)
         ]
         self.steps_a_refresh = DRAWS * self.kinds * lot
 
@@ -79,14 +85,8 @@ def _cropped(layers: Tensor) -> Tensor:
 
 
 def plane_lessons(data: Path, size: float, rng: Generator) -> TubeLessons:
-    maker = PlaneMaker(ceil(size * SCENES), rng, data, PLANE_CROP + MARGINS[1])
-    return TubeLessons({maker.batch: PLANES}, 16, size)
+    return TubeLessons(PlaneMaker(ceil(size * SCENES), rng, data).batch, PLANE_CROPS, 12, size)
 
 
 def volume_lessons(size: float, rng: Generator) -> TubeLessons:
-    maker = VolumeMaker(ceil(size * SCENES), rng)
-    makers: dict[Callable[[int], TubeBatch], int] = {
-        partial(maker.batch, shape=(z + MARGINS[0], y + MARGINS[1], x + MARGINS[2])): count
-        for (z, y, x), count in VOLUME_CROPS.items()
-    }
-    return TubeLessons(makers, 3, size)
+    return TubeLessons(VolumeMaker(ceil(size * SCENES), rng).batch, VOLUME_CROPS, 4, size)

@@ -1,24 +1,19 @@
 """Planes: generated fluorescence, OCT and X-ray angiograms, projections, and real images.
 
-There are two labels. The first is the true wall, and the second the wider outline that a person
-traces, out to the foot of the profile. Real images teach the second, and the first only away from
-their outlines.
+Generated vessels are labelled to their true wall, and real ones as people have traced them.
 """
 
 from math import ceil
 from pathlib import Path
 
-import numpy as np
 import torch
 from numpy.random import Generator
-from scipy.spatial import cKDTree
 from torch import Tensor
-from torch.nn import functional
 
 from napari_fovea.core.errors import InputError
 from napari_fovea.training.tubes import geometry, volumes
 from napari_fovea.training.tubes.bank import SceneBank, Tubes
-from napari_fovea.training.tubes.canvas import Canvas, step
+from napari_fovea.training.tubes.canvas import Canvas, Shape, step
 from napari_fovea.training.tubes.imaging import (
     TubeBatch,
     as_given,
@@ -31,43 +26,28 @@ from napari_fovea.training.tubes.imaging import (
     with_wrong_signs,
 )
 from napari_fovea.training.tubes.photographs import TracedPlanes
+from napari_fovea.training.tubes.tissues import mosaics, tissue_without_vessels
 
 BOX = (1, 640, 640)
 PROJECTED_SLICES = 6
 # Shares of the crops. A real set that is not named here has OTHER_REAL_SHARE.
-FLUORESCENCE_SHARE, OCT_SHARE, X_RAY_SHARE, EMPTY_SHARE, PROJECTION_SHARE = (
-    0.28,
-    0.03,
-    0.2,
-    0.08,
-    0.03,
-)
-REAL_SHARES, OTHER_REAL_SHARE = {"vessmap": 0.23, "octa-synthetic": 0.08}, 0.03
+FLUORESCENCE_SHARE, OCT_SHARE, X_RAY_SHARE = 0.32, 0.03, 0.2
+EMPTY_SHARE, PROJECTION_SHARE = 0.1, 0.04
+REAL_SHARES, OTHER_REAL_SHARE = {"vessmap": 0.16, "octa-synthetic": 0.06}, 0.03
 WRONG_SIGN_SHARE = 0.08
 # Of the fluorescence crops.
-WIDE_SHARE = 0.5
-MOSAIC_SIDE, MOSAIC_CELL = 512, 24
+WIDE_SHARE = 0.4
+# Of those, a share is as plain as a drawing or a microfluidic chip: evenly lit, with no debris.
+PLAIN_SHARE = 0.15
+# A darker lumen in a wide vessel cannot be told from the tissue between two fine ones.
+WIDE_RADIUS, MOST_WIDE_HOLLOWNESS = 8, 0.5
 
 
-def _mosaic(rng: Generator) -> Tensor:
-    """A sheet of cells: the distances to a border and to a nucleus, and a number for each cell."""
-    corners = np.indices([MOSAIC_SIDE // MOSAIC_CELL + 1] * 2).reshape(2, -1).T
-    nuclei = (corners + rng.uniform(0, 0.8, corners.shape)) * MOSAIC_CELL
-    pixels = np.indices((MOSAIC_SIDE, MOSAIC_SIDE)).reshape(2, -1).T
-    apart, nearest = cKDTree(nuclei).query(pixels, 2)
-    between = np.linalg.norm(nuclei[nearest[:, 0]] - nuclei[nearest[:, 1]], axis=1)
-    border = (apart[:, 1] ** 2 - apart[:, 0] ** 2) / (2 * between)
-    layers = np.stack([border, apart[:, 0], rng.normal(size=len(nuclei))[nearest[:, 0]]])
-    return torch.tensor(layers.astype(np.float32)).view(1, 3, MOSAIC_SIDE, MOSAIC_SIDE)
-
-
-def _labelled(canvas: Canvas, image: Tensor, layers: list[Tubes], blur: Tensor) -> TubeBatch:
-    """The batch for `image`, whose vessels are the union of `layers`, blurred by `blur`."""
-    margin = (0.25 + 0.55 * blur).clamp(max=1.5)
-    labels = [torch.cat([tubes.label(), tubes.label(margin)], 1) for tubes in layers]
+def _labelled(canvas: Canvas, image: Tensor, layers: list[Tubes]) -> TubeBatch:
+    """The batch for `image`, whose vessels are the union of `layers`."""
+    label = torch.stack([tubes.label() for tubes in layers]).amax(0)
     emphasis = torch.stack([tubes.emphasis() for tubes in layers]).amax(0)
-    weight = (1 + emphasis).expand(-1, 2, -1, -1)
-    return TubeBatch(image, torch.stack(labels).amax(0), weight, canvas.z_step.flatten())
+    return TubeBatch(image, label, 1 + emphasis, canvas.z_step.flatten())
 
 
 def _layer(canvas: Canvas, bank: SceneBank, zoom: Tensor, roughness: float, shown: Tensor) -> Tubes:
@@ -101,20 +81,21 @@ class PlaneMaker:
     A set called `radiographs`, with bright bones and no truth, also lies under generated arteries.
     """
 
-    def __init__(self, scene_count: int, rng: Generator, data: Path, side: int) -> None:
-        self.side = side
+    def __init__(self, scene_count: int, rng: Generator, data: Path) -> None:
         mixed = [
             geometry.projected_bed,
             geometry.flat_mesh,
-            geometry.projected_bed,
             geometry.arteries,
+            geometry.projected_bed,
+            geometry.flat_mesh,
+            geometry.bundles,
         ]
         self.vessels = SceneBank(mixed, BOX, 3 * scene_count, rng)
         self.meshes = SceneBank([geometry.dense_mesh], (1, 448, 448), scene_count, rng)
         self.arteries = SceneBank([geometry.arteries], (1, 896, 896), scene_count, rng)
         self.cells = SceneBank([geometry.cells], (1, 384, 384), scene_count, rng)
         self.volumes = volumes.VolumeMaker(scene_count // 5 + 1, rng)
-        self.mosaic = _mosaic(rng)
+        self.mosaics = mosaics(rng)
         self.real = [
             (TracedPlanes(folder), REAL_SHARES.get(folder.name, OTHER_REAL_SHARE))
             for folder in sorted(data.glob("*/"))
@@ -124,21 +105,21 @@ class PlaneMaker:
         if not self.real:
             raise InputError(f"{data} should have a subfolder for each set of real images.")
 
-    def _canvas(self, count: int) -> Canvas:
-        return Canvas(count, (1, self.side, self.side))
-
-    def fluorescence(self, count: int) -> TubeBatch:
+    def fluorescence(self, canvas: Canvas) -> TubeBatch:
         """Sections, projections, flat mounts and tube-formation assays."""
-        canvas = self._canvas(count)
         zoom = torch.where(canvas.chance(0.17), canvas.uniform(2, 5), canvas.log_uniform(0.55, 2))
-        broad = canvas.noise(canvas.log_uniform(20, 80))
-        middling = canvas.noise(zoom * canvas.log_uniform(3, 12))
+        is_lifelike = ~canvas.chance(PLAIN_SHARE)
+        broad = canvas.noise(canvas.log_uniform(20, 80)) * is_lifelike
+        middling = canvas.noise(zoom * canvas.log_uniform(3, 12)) * is_lifelike
         fine = canvas.noise(zoom.sqrt() * canvas.log_uniform(0.6, 2), canvas.log_uniform(1, 2))
+        fine = fine * is_lifelike
         front = _layer(canvas, self.vessels, zoom, 0.9, canvas.chance(0.97))
         deeper_zoom = (zoom * canvas.uniform(0.6, 1.1)).clamp(min=0.6)
         back = _layer(canvas, self.vessels, deeper_zoom, 0.9, canvas.chance(0.3))
         # Capillaries and a vessel ten times as wide share many a picture.
-        is_wide, nearer = canvas.chance(WIDE_SHARE), canvas.log_uniform(2.5, 6)
+        # A small crop has narrower trunks, so that both of their walls show.
+        is_wide = canvas.chance(WIDE_SHARE)
+        nearer = canvas.log_uniform(0.007, 0.018) * canvas.shape[1]
         trunks = _layer(canvas, self.arteries, nearer, 0.9, is_wide)
         back = back.only(~is_wide).joined(trunks)
 
@@ -147,11 +128,14 @@ class PlaneMaker:
         dyes = []
         for tubes in (front, back):
             inner = tubes.radius - (tubes.radius * canvas.uniform(0.1, 0.4)).clamp(min=0.9)
-            profile = tubes.filled - walled * tubes.within(inner) * step(inner - 0.5)
+            is_narrow = tubes.radius < WIDE_RADIUS
+            hollowness = torch.where(is_narrow, walled, walled * MOST_WIDE_HOLLOWNESS) * is_lifelike
+            profile = tubes.filled - hollowness * tubes.within(inner) * step(inner - 0.5)
             profile = profile * (1 - roundness + roundness * tubes.chord)
             tone = tubes.tone * canvas.uniform(0, 0.5) * (3 * zoom / tubes.radius).clamp(max=1)
             tone = tone + texture + (tubes.radius / zoom).log() * canvas.uniform(-0.2, 0.6)
-            dyes.append(profile * tubes.light * tone.exp() * red_cell_gaps(canvas, tubes, 0.2))
+            shade = tone.exp() * red_cell_gaps(canvas, tubes, 0.2)
+            dyes.append(profile * tubes.light * torch.where(is_lifelike, shade, 1))
         blur = canvas.uniform(0.3, 1.2) * zoom.clamp(min=0.8) ** canvas.uniform(0, 0.8)
         near = canvas.blur(dyes[0], blur)
         far = canvas.blur(dyes[1], blur * canvas.uniform(1, 1.6)) * canvas.uniform(0.25, 1)
@@ -167,15 +151,15 @@ class PlaneMaker:
         tissue = tissue * (1 - canvas.sometimes(0.2, 0.2, 0.7) * inside) + specks(canvas, 0.6)
         bodies = bodies * canvas.chance(0.3) * canvas.log_uniform(0.1, 2) * step(3 * broad[1])
         haze = canvas.blur(signal, zoom * canvas.log_uniform(3, 14)) * canvas.sometimes(0.6, 0, 1.2)
-        light = signal + haze + canvas.blur(tissue + bodies * (1 - front.filled), blur)
+        clutter = haze + canvas.blur(tissue + bodies * (1 - front.filled), blur)
+        light = signal + torch.where(is_lifelike, clutter, glow)
         light = light * (broad[2] * canvas.uniform(0, 0.5)).exp()
         photons = canvas.log_uniform(4, 500) * (1 + 2 * glow) / zoom.clamp(min=1) ** 0.7
         image = as_given(canvas, counted(canvas, light, photons))
-        return _labelled(canvas, image, [front, back], blur)
+        return _labelled(canvas, image, [front, back])
 
-    def oct_angiography(self, count: int) -> TubeBatch:
+    def oct_angiography(self, canvas: Canvas) -> TubeBatch:
         """Speckled, dense capillaries under bright arterioles, round an avascular zone."""
-        canvas = self._canvas(count)
         broad = canvas.noise(canvas.log_uniform(20, 60))
         zoom = canvas.log_uniform(0.38, 1.1)
         mesh = _layer(canvas, self.meshes, zoom, 1, canvas.chance(1))
@@ -194,14 +178,13 @@ class PlaneMaker:
         flow = canvas.blur(flow, blur)
         speckle = canvas.grain(grain) * canvas.uniform(0.1, 0.5) / flow.clamp(min=1) ** 1.5
         # An eye that moves leaves bright lines.
-        twitches = (canvas.normal(1, self.side, 1) > 2.3) * canvas.sometimes(0.3, 0.1, 0.7)
+        twitches = (canvas.normal(1, canvas.shape[1], 1) > 2.3) * canvas.sometimes(0.3, 0.1, 0.7)
         image = flow * speckle.exp() + floor + twitches * (0.4 * canvas.normal()).exp()
         image = as_given(canvas, image * (broad[1] * canvas.uniform(0, 0.3)).exp())
-        return _labelled(canvas, image, [mesh, large], blur)
+        return _labelled(canvas, image, [mesh, large])
 
-    def x_ray(self, count: int) -> TubeBatch:
+    def x_ray(self, canvas: Canvas) -> TubeBatch:
         """Attenuation: translucent vessels that add up, over ribs, spine and soft edges."""
-        canvas = self._canvas(count)
         zoom = canvas.log_uniform(0.6, 2)
         size = canvas.log_uniform(30, 90)
         broad = canvas.noise(size, canvas.log_uniform(1, 3))
@@ -260,93 +243,52 @@ class PlaneMaker:
         image = as_given(
             canvas, torch.where(shutter, canvas.uniform(-2, 4), image), spoil=0.4, dimmest=0.2
         )
-        batch = _labelled(canvas, image, [tubes.only(~shutter) for tubes in layers], blur)
+        batch = _labelled(canvas, image, [tubes.only(~shutter) for tubes in layers])
         # Behind a blade, a vessel may or may not show.
         return batch._replace(weight=batch.weight * (1 - shaded * batch.label))
 
-    def empty(self, count: int) -> TubeBatch:
-        """No vessels: nuclei, sheets of cells, tissue, edges and noise, bright or dark."""
-        canvas = self._canvas(count)
-        broad = canvas.noise(canvas.log_uniform(20, 80))
-        middling = canvas.noise(canvas.log_uniform(3, 12))
-        fine = canvas.noise(canvas.log_uniform(0.7, 3))
-        _, bodies = cell_bodies(canvas, self.cells, fine[0])
-        dark = 1 - bodies.clamp(max=1) * canvas.uniform(0.4, 1)
-        bodies = torch.where(canvas.chance(0.3), dark, bodies)
+    def empty(self, canvas: Canvas) -> TubeBatch:
+        image = tissue_without_vessels(canvas, self.cells, self.mosaics)
+        nothing = torch.zeros_like(image)
+        return TubeBatch(image, nothing, nothing + 1, canvas.z_step.flatten())
 
-        zoom = canvas.log_uniform(0.6, 3)
-        places = torch.stack([canvas.x + middling[0], canvas.y + middling[1]], -1)[:, 0] / zoom
-        border, middle, tone = functional.grid_sample(
-            self.mosaic.expand(count, -1, -1, -1),
-            places * (2 / MOSAIC_SIDE) + canvas.normal(1, 1, 2) / 3,
-            padding_mode="reflection",
-            align_corners=False,
-        )[:, :, None].unbind(1)
-        membrane = torch.exp(-((border / canvas.uniform(0.5, 1.6)) ** 2))
-        nucleus = step((canvas.uniform(3.5, 7) - middle) * zoom / 2) * step(border - 1.5)
-        sheet = (tone * canvas.uniform(0.1, 0.4)).exp() * (1 + canvas.uniform(-0.8, 1.5) * nucleus)
-        sheet = sheet * (1 + membrane * (canvas.sometimes(0.5, 1.3, 3.5) - 0.8))
-
-        # The gaps between packed nuclei form a network, which is bright if the nuclei are dark.
-        packed = step(
-            torch.minimum(canvas.uniform(7, 13) - middle, border - canvas.uniform(0.3, 2)) * zoom
-        )
-        packed = packed * (tone * canvas.uniform(0, 0.3) + fine[2] * canvas.uniform(0, 0.2)).exp()
-        packed = torch.where(canvas.chance(0.5), packed, (1.6 - packed).clamp(min=0))
-        bodies = torch.where(canvas.chance(0.3), packed, bodies)
-
-        edge = step((broad[0] + 0.1 * middling[2]) / canvas.log_uniform(0.02, 0.5))
-        kind = canvas.uniform(0, 1)
-        tissue = (middling[3] * canvas.uniform(0, 0.4)).exp()
-        light = torch.where(kind < 0.45, bodies, torch.where(kind < 0.7, sheet, tissue))
-        light = (
-            light * (fine[1] * canvas.uniform(0, 0.25) + broad[1] * canvas.uniform(0, 0.4)).exp()
-        )
-        light = light * (1 - canvas.sometimes(0.4, 0.5, 1) * edge) + specks(canvas, 0.3)
-        light = canvas.blur(light, canvas.log_uniform(0.4, 2)) * (kind < 0.9)
-        image = counted(canvas, light + canvas.log_uniform(0.02, 0.5), canvas.log_uniform(3, 1000))
-        nothing = torch.zeros_like(image).expand(-1, 2, -1, -1)
-        return TubeBatch(as_given(canvas, image), nothing, nothing + 1, canvas.z_step.flatten())
-
-    def projection(self, count: int) -> TubeBatch:
+    def projection(self, flat: Canvas) -> TubeBatch:
         """Maximum projections of generated stacks."""
-        canvas = Canvas(count, (PROJECTED_SLICES, self.side, self.side))
+        canvas = Canvas(flat.count, (PROJECTED_SLICES, *flat.shape[1:]))
         canvas.z_step = canvas.uniform(2.5, 6)
         banks = self.volumes.microvessels, self.volumes.cells
         stack, tubes, _ = volumes.microscopy(canvas, *banks, membranes=0)
-        image = as_given(self._canvas(count), stack.amax(1, keepdim=True))
-        label = torch.stack([tubes.label(), tubes.label(0.7)], 1).amax(2)
+        image = as_given(flat, stack.amax(1, keepdim=True))
+        label = tubes.label().amax(1, keepdim=True)
         # From above, a wide vessel that dives cannot be told from a cell.
         diving = tubes.within(tubes.radius + 2) * ((tubes.steepness > 0.75) & (tubes.radius > 3))
         weight = (1 + tubes.emphasis().amax(1, keepdim=True)) * (1 - diving.amax(1, keepdim=True))
-        weight = weight.expand(-1, 2, -1, -1)
         return TubeBatch(image, label, weight, canvas.z_step.flatten())
 
-    def photographs(self, total: int) -> TubeBatch:
+    def photographs(self, total: int, shape: Shape) -> TubeBatch:
         """Each real set's share of `total` crops, changed a little."""
         crops = []
         for photographs, share in self.real:
-            canvas = self._canvas(ceil(share * total))
+            canvas = Canvas(ceil(share * total), shape)
             crops.append(photographs.crop(canvas, canvas.log_uniform(0.65, 1.7)))
         image, vessel, emphasis = torch.cat(crops, 1)
-        canvas = self._canvas(len(image))
+        canvas = Canvas(len(image), shape)
         broad = canvas.noise(canvas.log_uniform(20, 80))
         image = canvas.blur(image + 0.3 * specks(canvas, 0.15), canvas.sometimes(0.2, 0.4, 1))
         image = image * (broad[0] * canvas.sometimes(0.6, 0, 0.4)).exp()
         image = image + broad[1] * canvas.sometimes(0.4, 0, 0.06)
         image = image + canvas.normal() * canvas.sometimes(0.4, 0, 0.06)
-        weight = (1 + emphasis).expand(-1, 2, -1, -1)
         image = as_given(canvas, image, spoil=0.6)
-        return TubeBatch(image, vessel.expand(-1, 2, -1, -1), weight, canvas.z_step.flatten())
+        return TubeBatch(image, vessel, 1 + emphasis, canvas.z_step.flatten())
 
-    def batch(self, count: int) -> TubeBatch:
+    def batch(self, count: int, shape: Shape) -> TubeBatch:
         """About `count` crops, of every kind in its share."""
-        parts = [
-            self.fluorescence(ceil(FLUORESCENCE_SHARE * count)),
-            self.oct_angiography(ceil(OCT_SHARE * count)),
-            self.x_ray(ceil(X_RAY_SHARE * count)),
-            self.empty(ceil(EMPTY_SHARE * count)),
-            self.projection(ceil(PROJECTION_SHARE * count)),
-            self.photographs(count),
-        ]
-        return with_wrong_signs(joined(parts), WRONG_SIGN_SHARE)
+        shares = {
+            self.fluorescence: FLUORESCENCE_SHARE,
+            self.oct_angiography: OCT_SHARE,
+            self.x_ray: X_RAY_SHARE,
+            self.empty: EMPTY_SHARE,
+            self.projection: PROJECTION_SHARE,
+        }
+        parts = [make(Canvas(ceil(share * count), shape)) for make, share in shares.items()]
+        return with_wrong_signs(joined([*parts, self.photographs(count, shape)]), WRONG_SIGN_SHARE)

@@ -250,7 +250,8 @@ class VolumeMaker:
     """Makes batches. `scene_count` sets the size of the banks."""
 
     def __init__(self, scene_count: int, rng: Generator) -> None:
-        self.microvessels = SceneBank([geometry.microvessels], BOX, scene_count, rng)
+        beds = [geometry.microvessels] * 9 + [geometry.bundles]
+        self.microvessels = SceneBank(beds, BOX, scene_count, rng)
         self.arteries = SceneBank([geometry.arteries], BOX, scene_count // 2 + 1, rng)
         self.cells = SceneBank([geometry.cells], (128, 128, 128), scene_count // 4 + 1, rng)
 
