@@ -12,6 +12,7 @@ from napari_fovea.core.execution.parallel import kernel
 from napari_fovea.core.execution.progress import checkpoint
 from napari_fovea.core.image.arrays import Float32Array
 from napari_fovea.core.numerics.filters import mirrored
+from napari_fovea.core.numerics.subroutines import subroutine
 
 PREDICT = np.float32(1 / 2)
 UPDATE = np.float32(1 / 4)
@@ -48,37 +49,55 @@ def reach(levels: int) -> int:
     return 4 * ((1 << levels) - 1)
 
 
+# Each kernel's second step follows its first by a few rows, which are then still in the cache.
+
+
+@kernel
 def _split(values: Float32Array, offset: Offset) -> tuple[Float32Array, Float32Array]:
-    detail = _lift(values, values, -PREDICT, offset)
-    return _lift(values, detail, UPDATE, offset), detail
+    """Predict, then update."""
+    low, detail, lag = np.empty_like(values), np.empty_like(values), offset[0]
+    for row in range(len(values) + lag):
+        if row < len(values):
+            _lift(values, values, -PREDICT, offset, row, detail)
+        if row >= lag:
+            _lift(values, detail, UPDATE, offset, row - lag, low)
+    return low, detail
 
 
+@kernel
 def _merge(low: Float32Array, detail: Float32Array, offset: Offset) -> Float32Array:
     """Undoing the update and undoing the prediction each give the signal.
 
     Once bands of several sources are mixed the two differ, and their mean is the better one.
     """
-    even = _lift(low, detail, -UPDATE, offset)
-    both = _lift(detail, even, PREDICT, offset)
-    both += even
-    both /= 2
+    even, both, lag = np.empty_like(low), np.empty_like(low), offset[0]
+    for row in range(len(low) + lag):
+        if row < len(low):
+            _lift(low, detail, -UPDATE, offset, row, even)
+        if row >= lag:
+            done = np.uintp(row - lag)
+            _lift(detail, even, PREDICT, offset, row - lag, both)
+            for column in range(low.shape[1]):
+                both[done, column] = (both[done, column] + even[done, column]) * np.float32(0.5)
     return both
 
 
-@kernel
+@subroutine
 def _lift(
-    base: Float32Array, values: Float32Array, weight: np.float32, offset: Offset
-) -> Float32Array:
-    """`base`, plus `weight` times the two `values` that lie `offset` away on either side."""
+    base: Float32Array,
+    values: Float32Array,
+    weight: np.float32,
+    offset: Offset,
+    row: int,
+    out: Float32Array,
+) -> None:
+    """A row of `base`, plus `weight` times the two `values` that lie `offset` to either side."""
     (rows, columns), (down, across) = base.shape, offset
-    lifted = np.empty_like(base)
-    for row in range(rows):
-        before, after = values[mirrored(row - down, rows)], values[mirrored(row + down, rows)]
-        inner_base, inner, ahead = base[row, across:], lifted[row, across:], after[2 * across :]
-        for place in range(columns - 2 * across):
-            inner[place] = inner_base[place] + weight * (before[place] + ahead[place])
-        for margin in range(min(across, columns)):
-            for column in (margin, columns - 1 - margin):
-                left, right = mirrored(column - across, columns), mirrored(column + across, columns)
-                lifted[row, column] = base[row, column] + weight * (before[left] + after[right])
-    return lifted
+    before, after = values[mirrored(row - down, rows)], values[mirrored(row + down, rows)]
+    inner_base, inner, ahead = base[row, across:], out[row, across:], after[2 * across :]
+    for place in range(columns - 2 * across):
+        inner[place] = inner_base[place] + weight * (before[place] + ahead[place])
+    for margin in range(min(across, columns)):
+        for column in (margin, columns - 1 - margin):
+            left, right = mirrored(column - across, columns), mirrored(column + across, columns)
+            out[row, column] = base[row, column] + weight * (before[left] + after[right])

@@ -4,6 +4,7 @@ The constants, the Laplacian's window and the measure of clarity are reconstruct
 usual ones in related work.
 """
 
+from itertools import product
 from math import exp, sqrt
 
 import numpy as np
@@ -11,171 +12,251 @@ from numpy.typing import NDArray
 
 from napari_fovea.core.execution.parallel import kernel
 from napari_fovea.core.execution.progress import checkpoint
-from napari_fovea.core.image.arrays import Float32Array, Mask
+from napari_fovea.core.image.arrays import Float32Array
+from napari_fovea.core.numerics.subroutines import subroutine
 
+Counts = NDArray[np.uint16]
 Indices = NDArray[np.uint32]
+# The rows, or the columns, of a 3 x 3 window. At an edge the middle one repeats.
+Three = tuple[int, int, int]
 
 LINK_DECAY = np.float32(exp(-1.0))
 THRESHOLD_DECAY = np.float32(exp(-0.2))
 THRESHOLD_JUMP = np.float32(20)
 # The inverse distance to a diagonal neighbour.
 DIAGONAL = np.float32(sqrt(0.5))
-# Where the link settles if all neighbours fire at every step.
-STRONGEST_LINK = np.float32((4 + 4 * DIAGONAL) / (1 - LINK_DECAY))
+NEIGHBOURS = tuple(
+    (down, across, DIAGONAL if down and across else np.float32(1))
+    for down, across in product((-1, 0, 1), repeat=2)
+    if down or across
+)
+# What a neuron's link gains when all its neighbours fire.
+FULL_LINK = np.float32(4 + 4 * DIAGONAL)
 # A band that is flat but for rounding must not fire as if it held detail.
 FAINTEST_STIMULUS = np.float32(1e-5)
+# A link stops decaying here, short of the denormal numbers on which processors are slow.
+FAINTEST_LINK = np.float32(1e-12)
+# Neurons are searched so many at a time, since most such stretches hold none to follow.
+STRETCH = 256
 
 
-def sum_modified_laplacian(band: Float32Array) -> Float32Array:
+def sum_modified_laplacian(band: Float32Array, gain: float = 1.0) -> Float32Array:
     """The stimulus of the low band (NSML), under the window [1 2 1; 2 3 2; 1 2 1] / 15."""
-    bends = np.empty_like(band)
-    _modified_laplacian(_bordered(band), bends)
-    return _window_mean(bends, side=2, middle=3)
+    return _window_means(_modified_laplacians(band), 2, 3, gain)
 
 
-def clarity(band: Float32Array) -> Float32Array:
+def clarity(band: Float32Array, gain: float = 1.0) -> Float32Array:
     """Each neuron's link strength: the 3 x 3 mean of the gradient, diagonals included."""
-    gradients = np.empty_like(band)
-    _slope(_bordered(band), gradients)
-    return _window_mean(gradients, side=1, middle=1)
+    return _window_means(_slopes(band), 1, 1, gain)
 
 
-def firing_counts(
-    stimulus: Float32Array, link_strength: Float32Array, iterations: int
-) -> Float32Array:
+def firing_counts(stimulus: Float32Array, link_strength: Float32Array, iterations: int) -> Counts:
     """How often each neuron fires, starting from a state of zeros.
 
-    Every stimulated neuron fires at the first step. Only those that could outgrow their raised
-    threshold by the last step are followed from there, and in a short run they are few.
+    Every stimulated neuron fires at the first step. In a short run few fire again, so a neuron is
+    followed only if it could do so unaided, or from when a neighbour has.
     """
-    # A silent border spares the checks at the edges.
-    pulses = np.pad(stimulus > FAINTEST_STIMULUS, 1)
-    counts = pulses[1:-1, 1:-1].astype(np.float32)
-    lowest_threshold = THRESHOLD_JUMP * THRESHOLD_DECAY ** (iterations - 2)
-    followed, places = _able_to_reach(stimulus, link_strength, lowest_threshold)
-    drive, strength = stimulus.take(followed), link_strength.take(followed)
-    link, threshold, repeats, fired = np.zeros((4, len(followed)), np.float32)
-    any_fired = True
-    for _ in range(1, iterations):
-        checkpoint()
-        if any_fired:
-            _pass_on(pulses, places, link, threshold)
-        if any_fired := _fire(drive, strength, link, threshold, fired, repeats):
-            pulses.put(places[fired > 0], True)
-    again = repeats > 0
-    counts.put(followed[again], 1 + repeats[again])
+    checkpoint()
+    counts, places = np.empty(stimulus.shape, np.uint16), np.empty(stimulus.size, np.uint32)
+    left = LINK_DECAY ** (iterations - 2), THRESHOLD_DECAY ** (iterations - 2)
+    if count := _first_step(stimulus.ravel(), link_strength.ravel(), *left, counts.ravel(), places):
+        slots = np.zeros(stimulus.shape, np.uint32)
+        states = np.empty((5, stimulus.size), np.float32)
+        _later_steps(stimulus, link_strength, iterations, counts, places, count, slots, *states)
     return counts
 
 
-def _window_mean(values: Float32Array, side: int, middle: int) -> Float32Array:
-    """Under a 3 x 3 window with these weights, and 1 in the corners."""
-    means, weights = np.empty_like(values), np.array([1, side, middle], np.float32)
-    _weigh_window(_bordered(values), weights / np.float32(4 + 4 * side + middle), means)
-    return means
-
-
 @kernel
-def _bordered(band: Float32Array) -> Float32Array:
-    """`band` with its edges repeated once."""
-    rows, columns = band.shape
-    padded = np.empty((rows + 2, columns + 2), np.float32)
-    for row in range(rows + 2):
-        line, out = band[min(max(row - 1, 0), rows - 1)], padded[row, 1:]
-        for place in range(columns):
-            out[place] = line[place]
-        padded[row, 0], padded[row, -1] = line[0], line[-1]
-    return padded
+def _first_step(
+    stimulus: Float32Array,
+    link_strength: Float32Array,
+    link_left: np.float32,
+    threshold_left: np.float32,
+    counts: Counts,
+    places: Indices,
+) -> int:
+    """Fire, and list the `places` of the neurons that could fire again unaided. Returns how many.
 
-
-@kernel
-def _weigh_window(padded: Float32Array, weights: Float32Array, means: Float32Array) -> None:
-    corner, side, centre = weights
-    for row in range(len(means)):
-        above, line, below, out = padded[row], padded[row + 1], padded[row + 2], means[row]
-        for left in range(len(out)):
-            middle, right = left + 1, left + 2
-            corners = above[left] + above[right] + below[left] + below[right]
-            sides = above[middle] + below[middle] + line[left] + line[right]
-            out[left] = corner * corners + side * sides + centre * line[middle]
-
-
-@kernel
-def _modified_laplacian(padded: Float32Array, bends: Float32Array) -> None:
-    for row in range(len(bends)):
-        above, line, below, out = padded[row], padded[row + 1], padded[row + 2], bends[row]
-        for left in range(len(out)):
-            middle, right = left + 1, left + 2
-            twice = line[middle] + line[middle]
-            straight = abs(twice - line[left] - line[right])
-            straight += abs(twice - above[middle] - below[middle])
-            slanted = abs(twice - above[left] - below[right])
-            slanted += abs(twice - above[right] - below[left])
-            out[left] = straight + DIAGONAL * slanted
-
-
-@kernel
-def _slope(padded: Float32Array, gradients: Float32Array) -> None:
-    for row in range(len(gradients)):
-        line, below, out = padded[row + 1], padded[row + 2], gradients[row]
-        for left in range(len(out)):
-            here = line[left + 1]
-            across, down = line[left + 2] - here, below[left + 1] - here
-            falling, rising = DIAGONAL * (below[left + 2] - here), DIAGONAL * (below[left] - here)
-            out[left] = np.sqrt(across * across + down * down + falling * falling + rising * rising)
-
-
-@kernel
-def _able_to_reach(
-    stimulus: Float32Array, link_strength: Float32Array, threshold: np.float32
-) -> tuple[Indices, Indices]:
-    """Those neurons' flat indices, without and with a border of one."""
-    rows, columns = stimulus.shape
-    plain, bordered = np.empty((2, stimulus.size), np.uint32)
-    highest, count = np.empty(columns, np.float32), 0
-    for row in range(rows):
-        drive, strength = stimulus[row], link_strength[row]
-        for column in range(columns):
-            highest[column] = drive[column] + drive[column] * strength[column] * STRONGEST_LINK
-        for column in range(columns):
-            if highest[column] > threshold and drive[column] > FAINTEST_STIMULUS:
-                plain[count] = row * columns + column
-                bordered[count] = (row + 1) * (columns + 2) + column + 1
+    Link and threshold decay to the shares that are `left` at the last step. A neuron's best chance
+    is then, or at the very next step.
+    """
+    able, count = np.empty(STRETCH, np.bool_), 0
+    for start in range(0, len(stimulus), STRETCH):
+        length, any_able = min(STRETCH, len(stimulus) - start), False
+        for step in range(length):
+            place = np.uintp(start + step)
+            drive = stimulus[place]
+            linked = drive * link_strength[place] * FULL_LINK
+            at_once = drive + linked > THRESHOLD_JUMP
+            able[step] = at_once | (drive + linked * link_left > THRESHOLD_JUMP * threshold_left)
+            any_able |= able[step]
+            counts[place] = drive > FAINTEST_STIMULUS
+        for step in range(length if any_able else 0):
+            if able[step] and counts[start + step]:
+                places[count] = start + step
                 count += 1
-    return plain[:count], bordered[:count]
+    return count
 
 
 @kernel
-def _pass_on(pulses: Mask, places: Indices, link: Float32Array, threshold: Float32Array) -> None:
-    """The last step's pulses raise their neighbours' links and their own thresholds, and end."""
-    # Unsigned indices spare the check for negative ones.
-    line, width, one = pulses.ravel(), np.uintp(pulses.shape[1]), np.uintp(1)
-    for neuron in range(len(places)):
-        place = np.uintp(places[neuron])
-        above, below = place - width, place + width
-        corners = line[above - one] + line[above + one] + line[below - one] + line[below + one]
-        sides = line[above] + line[below] + line[place - one] + line[place + one]
-        link[neuron] += np.float32(sides) + DIAGONAL * np.float32(corners)
-        threshold[neuron] += THRESHOLD_JUMP * line[place]
-    line[:] = False
+def _later_steps(
+    stimulus: Float32Array,
+    link_strength: Float32Array,
+    iterations: int,
+    counts: Counts,
+    places: Indices,
+    count: int,
+    slots: Indices,
+    drive: Float32Array,
+    strength: Float32Array,
+    link: Float32Array,
+    threshold: Float32Array,
+    fired: Float32Array,
+) -> None:
+    """`slots` is 1 more than a followed neuron's index in `places` and in the arrays of states."""
+    columns, followed = stimulus.shape[1], 0
+    link_left, threshold_left = np.float32(1), np.float32(1)
+    for neuron in range(count):
+        slots[divmod(places[neuron], columns)], link[neuron] = neuron + 1, 0
+    for _ in range(1, iterations):
+        for neuron in range(followed, count):
+            row, column = divmod(places[neuron], columns)
+            drive[neuron], strength[neuron] = stimulus[row, column], link_strength[row, column]
+            threshold[neuron] = THRESHOLD_JUMP * threshold_left
+            for down, across, weight in NEIGHBOURS:
+                if _is_stimulated(counts, row + down, column + across):
+                    link[neuron] += weight * link_left
+        followed = count
+        link_left, threshold_left = link_left * LINK_DECAY, threshold_left * THRESHOLD_DECAY
+        if not _fire(followed, drive, strength, link, threshold, fired):
+            continue
+        for neuron in range(followed):
+            if fired[neuron]:
+                row, column = divmod(places[neuron], columns)
+                counts[row, column] += 1
+                count = _pass_on(row, column, counts, places, count, slots, link)
 
 
-@kernel
+@subroutine
 def _fire(
+    count: int,
     stimulus: Float32Array,
     link_strength: Float32Array,
     link: Float32Array,
     threshold: Float32Array,
     fired: Float32Array,
-    counts: Float32Array,
 ) -> bool:
-    """Fire, and let the link and the threshold decay towards the next step. True if any fired."""
+    """Fire, and bring the link and the threshold to the next step. True if any fired."""
     total = np.float32(0)
-    for neuron in range(len(stimulus)):
+    for neuron in range(count):
         activity = stimulus[neuron] + stimulus[neuron] * link_strength[neuron] * link[neuron]
         pulse = np.float32(activity > threshold[neuron])
-        link[neuron] *= LINK_DECAY
-        threshold[neuron] *= THRESHOLD_DECAY
+        link[neuron] = max(link[neuron] * LINK_DECAY, FAINTEST_LINK)
+        threshold[neuron] = threshold[neuron] * THRESHOLD_DECAY + THRESHOLD_JUMP * pulse
         fired[neuron] = pulse
-        counts[neuron] += pulse
         total += pulse
     return bool(total > 0)
+
+
+@subroutine
+def _pass_on(
+    row: int,
+    column: int,
+    counts: Counts,
+    places: Indices,
+    count: int,
+    slots: Indices,
+    link: Float32Array,
+) -> int:
+    """A pulse raises its neighbours' links, and they are followed. Returns how many now are."""
+    for down, across, weight in NEIGHBOURS:
+        y, x = row + down, column + across
+        if _is_stimulated(counts, y, x):
+            if not slots[y, x]:
+                places[count], link[count] = y * counts.shape[1] + x, 0
+                slots[y, x] = count = count + 1
+            link[slots[y, x] - 1] += weight
+    return count
+
+
+@subroutine
+def _is_stimulated(counts: Counts, row: int, column: int) -> bool:
+    rows, columns = counts.shape
+    return 0 <= row < rows and 0 <= column < columns and counts[row, column] > 0
+
+
+# The columns at the edges come last in these, which leaves the inner loops free to vectorise.
+
+
+@kernel
+def _window_means(values: Float32Array, side: int, middle: int, gain: float) -> Float32Array:
+    """`gain` times the mean under a 3 x 3 window with these weights, and 1 in the corners."""
+    means, (rows, columns) = np.empty_like(values), values.shape
+    corner = np.float32(gain / (4 + 4 * side + middle))
+    weights = corner, corner * np.float32(side), corner * np.float32(middle)
+    for row in range(rows):
+        lines = _around(row, rows)
+        for left in range(columns - 2):
+            means[row, left + 1] = _weighed(values, lines, (left, left + 1, left + 2), weights)
+        for edge in (0, columns - 1):
+            means[row, edge] = _weighed(values, lines, _around(edge, columns), weights)
+    return means
+
+
+@kernel
+def _modified_laplacians(band: Float32Array) -> Float32Array:
+    bends, (rows, columns) = np.empty_like(band), band.shape
+    for row in range(rows):
+        lines = _around(row, rows)
+        for left in range(columns - 2):
+            bends[row, left + 1] = _bend(band, lines, (left, left + 1, left + 2))
+        for edge in (0, columns - 1):
+            bends[row, edge] = _bend(band, lines, _around(edge, columns))
+    return bends
+
+
+@kernel
+def _slopes(band: Float32Array) -> Float32Array:
+    slopes, (rows, columns) = np.empty_like(band), band.shape
+    for row in range(rows):
+        lines = _around(row, rows)
+        for left in range(columns - 2):
+            slopes[row, left + 1] = _slope(band, lines, (left, left + 1, left + 2))
+        for edge in (0, columns - 1):
+            slopes[row, edge] = _slope(band, lines, _around(edge, columns))
+    return slopes
+
+
+@subroutine
+def _around(index: int, length: int) -> Three:
+    return max(index - 1, 0), index, min(index + 1, length - 1)
+
+
+@subroutine
+def _weighed(
+    values: Float32Array, rows: Three, columns: Three, weights: tuple[np.float32, ...]
+) -> np.float32:
+    (up, row, down), (left, column, right) = rows, columns
+    corners = values[up, left] + values[up, right] + values[down, left] + values[down, right]
+    sides = values[up, column] + values[down, column] + values[row, left] + values[row, right]
+    return np.float32(weights[0] * corners + weights[1] * sides + weights[2] * values[row, column])
+
+
+@subroutine
+def _bend(band: Float32Array, rows: Three, columns: Three) -> np.float32:
+    (up, row, down), (left, column, right) = rows, columns
+    twice = band[row, column] + band[row, column]
+    straight = abs(twice - band[row, left] - band[row, right])
+    straight += abs(twice - band[up, column] - band[down, column])
+    slanted = abs(twice - band[up, left] - band[down, right])
+    slanted += abs(twice - band[up, right] - band[down, left])
+    return np.float32(straight + DIAGONAL * slanted)
+
+
+@subroutine
+def _slope(band: Float32Array, rows: Three, columns: Three) -> np.float32:
+    (_, row, down), (left, column, right) = rows, columns
+    here = band[row, column]
+    across, below = band[row, right] - here, band[down, column] - here
+    falling, rising = DIAGONAL * (band[down, right] - here), DIAGONAL * (band[down, left] - here)
+    return np.float32(np.sqrt(across**2 + below**2 + falling**2 + rising**2))

@@ -5,10 +5,11 @@ Each decomposes the sources, combines them band by band, and inverts the transfo
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pywt
+from numpy.typing import NDArray
 
 from napari_fovea.core.execution.driver import Tiling
 from napari_fovea.core.execution.parallel import kernel
@@ -92,9 +93,7 @@ class WaveletFusion:
     def _combine_details(self, bands: Sequence[Float32Array], peak: float) -> Float32Array:
         if self.settings.method == "lswt":
             return take_largest(bands)
-        return self._take_most_fired(
-            bands, [np.abs(band * np.float32(1 / peak)) for band in bands], peak
-        )
+        return self._take_most_fired(bands, (_magnitudes(band, 1 / peak) for band in bands), peak)
 
     def _combine_low(
         self, bands: Sequence[Float32Array], peak: float, gaps: Sequence[Mask]
@@ -102,25 +101,32 @@ class WaveletFusion:
         known = with_stand_ins(bands, gaps) if gaps else bands
         if self.settings.method != "pcnn":
             return average(known)
-        stimuli = [pcnn.sum_modified_laplacian(band) / peak for band in bands]
+        stimuli = [pcnn.sum_modified_laplacian(band, 1 / peak) for band in bands]
         for stimulus, gap in zip(stimuli, gaps, strict=False):
             stimulus[gap] = 0
         return self._take_most_fired(known, stimuli, peak)
 
     def _take_most_fired(
-        self, bands: Sequence[Float32Array], stimuli: Sequence[Float32Array], peak: float
+        self, bands: Sequence[Float32Array], stimuli: Iterable[Float32Array], peak: float
     ) -> Float32Array:
-        """The coefficient whose neuron fires most often. The larger stimulus breaks a tie."""
-        fused, most, strongest = np.full((3, *bands[0].shape), -1, np.float32)
-        for band, stimulus in zip(bands, stimuli, strict=True):
+        """The coefficient whose neuron fires most often. The larger stimulus breaks a tie.
+
+        The first band and its stimulus are used up.
+        """
+
+        def contender(band: Float32Array, stimulus: Float32Array) -> list[NDArray[Any]]:
             if self.settings.method == "pcnn":
-                link_strength = pcnn.clarity(band)
-                link_strength /= peak
+                link_strength = pcnn.clarity(band, 1 / peak)
             else:
                 link_strength = np.full_like(band, FIXED_LINK_STRENGTH)
             counts = pcnn.firing_counts(stimulus, link_strength, self.settings.iterations)
-            _keep_winners(*map(np.ravel, (band, counts, stimulus, fused, most, strongest)))
-        return np.asarray(fused)
+            return [band.ravel(), counts.ravel(), stimulus.ravel()]
+
+        contenders = map(contender, bands, stimuli)
+        winners = next(contenders)
+        for rivals in contenders:
+            _keep_winners(*rivals, *winners)
+        return winners[0].reshape(bands[0].shape)
 
 
 def average(bands: Sequence[Float32Array]) -> Float32Array:
@@ -147,12 +153,21 @@ def _fuse_by_dwt(planes: Sequence[Float32Array], levels: int) -> Float32Array:
 
 
 @kernel
+def _magnitudes(band: Float32Array, gain: float) -> Float32Array:
+    magnitudes = np.empty_like(band)
+    for row in range(len(band)):
+        for column in range(band.shape[1]):
+            magnitudes[row, column] = abs(band[row, column] * np.float32(gain))
+    return magnitudes
+
+
+@kernel
 def _keep_winners(
     band: Float32Array,
-    counts: Float32Array,
+    counts: pcnn.Counts,
     stimulus: Float32Array,
     fused: Float32Array,
-    most: Float32Array,
+    most: pcnn.Counts,
     strongest: Float32Array,
 ) -> None:
     for place in range(len(band)):
@@ -162,4 +177,4 @@ def _keep_winners(
         loses = np.float32(1) - wins
         fused[place] = wins * band[place] + loses * fused[place]
         strongest[place] = wins * drive + loses * rival
-        most[place] = wins * count + loses * lead
+        most[place] = max(count, lead)
