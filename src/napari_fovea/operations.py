@@ -42,6 +42,7 @@ _TABLE = (
         result="lost_edges",
         main="sources",
         command="lost-edges",
+        floats=("image",),
         summary="Map the edges that a fusion lacks.",
     ),
     Operation(
@@ -77,6 +78,7 @@ _TABLE = (
         main="tiles",
         takes_tiles=True,
         command="stitch",
+        floats=("shading",),
         summary="Join overlapping tiles into one picture.",
     ),
     Operation(
@@ -84,12 +86,14 @@ _TABLE = (
         result="denoised",
         command="denoise",
         switches=("edges",),
+        floats=("edges",),
         summary="Remove noise.",
     ),
     Operation(
         "vessels.segmentation.segment_vessels:segment_vessels",
         result="vessels",
         command="vessels",
+        floats=("vesselness",),
         then="measure_vessels",
         summary="Segment blood vessels. A folder of results has their measurements too.",
     ),

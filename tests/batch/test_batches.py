@@ -362,3 +362,79 @@ def test_another_image_under_an_old_name_or_another_series_replaces_nothing(run,
 def test_files_of_one_name_are_not_called_after_the_folders_above_them(run, tmp_path):
     files = [fovea.write(noisy(), tmp_path / name / "scan.png") for name in ("Smith", "Jones")]
     assert list(run(inputs=files)) == ["scan", "scan_2"]
+
+
+def ome_set(folder):
+    files = "".join(
+        f'<TiffData FirstT="{time}" IFD="0" PlaneCount="1">'
+        f'<UUID FileName="t{time}.ome.tif">urn:uuid:{time}</UUID></TiffData>'
+        for time in range(2)
+    )
+    for time in range(2):
+        xml = (
+            '<?xml version="1.0"?><OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06" '
+            f'UUID="urn:uuid:{time}"><Image ID="Image:0"><Pixels DimensionOrder="XYZCT" '
+            f'Type="uint16" SizeX="40" SizeY="32" SizeZ="1" SizeC="1" SizeT="2">{files}'
+            "</Pixels></Image></OME>"
+        )
+        tifffile.imwrite(folder / f"t{time}.ome.tif", noisy(time), description=xml, metadata=None)
+
+
+HEADERS = {
+    "a.nhdr": "NRRD0004\ntype: uint16\ndimension: 2\nsizes: 40 32\nendian: little\n"
+    "encoding: raw\ndata file: a.raw\n",
+    "a.mhd": "NDims = 2\nDimSize = 40 32\nElementType = MET_USHORT\nElementDataFile = a.raw\n",
+}
+
+
+@pytest.mark.parametrize("name", ["a.nhdr", "a.mhd", "t0.ome.tif"])
+def test_a_change_to_the_file_that_holds_the_pixels_makes_results_stale(run, out, tmp_path, name):
+    copying, given = recipe_of("calibrate"), tmp_path / name
+    holder = tmp_path / ("a.raw" if name in HEADERS else "t1.ome.tif")
+    if name in HEADERS:
+        given.write_text(HEADERS[name])
+        noisy(1).tofile(holder)
+    else:
+        ome_set(tmp_path)
+    assert len(run(copying, given)) == 1
+    assert not run(copying, given)
+    holder.write_bytes(holder.read_bytes().replace(noisy(1).tobytes(), noisy(2).tobytes()))
+    os.utime(holder, (1, 1))
+    (case,) = run(copying, given)
+    assert (pixels(out / f"{case}_calibrated.ome.tif").reshape(-1, 32, 40)[-1] == noisy(2)).all()
+
+
+def test_tiles_beyond_the_folder_of_their_list_are_watched(tmp_path):
+    (listed := tmp_path / "lists" / "TileConfiguration.txt").parent.mkdir()
+    listed.write_text("dim = 2\n../a.png; ; (0, 0)\n")
+    folder_of(tmp_path, ["a.png"])
+    (case,) = fovea.find_cases(recipe_of("stitch"), listed)
+    assert case.watched == [listed.parent, tmp_path / "a.png"]
+
+
+ROUNDED = {"operation": "denoise", "output_type": "input"}
+
+
+@pytest.mark.parametrize(
+    ("recipe", "image", "ending", "words"),
+    [
+        (recipe_of(ROUNDED), noisy().astype(np.float32), "png", "not float32"),
+        (recipe_of(ROUNDED), noisy().astype(np.int16), "png", "not int16"),
+        (recipe_of(ROUNDED), noisy().astype(np.int64), "ome.tif", "cannot hold int64"),
+        (recipe_of("segment_vessels"), np.stack([noisy()] * 8), "png", "not a stack"),
+        (recipe_of("fuse"), np.stack([noisy()] * 8).astype(float), "png", "not float64"),
+    ],
+)
+def test_a_format_refuses_before_the_work(out, tmp_path, monkeypatch, recipe, image, ending, words):
+    monkeypatch.setattr("napari_fovea.recipe.running._run_step", None)
+    cases = fovea.find_cases(recipe, fovea.write(image, tmp_path / "a.ome.zarr"))
+    assert words in fovea.run_batch(recipe, cases, out, file_format=ending).failures[0].message
+
+
+@pytest.mark.parametrize(
+    "recipe", [DENOISE, recipe_of("segment_vessels", save=["vessels.vesselness"])]
+)
+def test_a_recipe_that_always_gives_floats_starts_no_batch_of_png(run, out, recipe):
+    with pytest.raises(fovea.InputError, match="not float32"):
+        run(recipe, file_format="png")
+    assert not out.exists()

@@ -44,6 +44,9 @@ def test_records_come_from_the_signature_and_docstring():
     [
         ({"amount": 3}, "amount must be a number, at least 0 and at most 2, not 3"),
         ({"amount": float("nan")}, "amount must be a number"),
+        ({"amount": True}, "amount must be a number"),
+        ({"passes": True}, "a whole number"),
+        ({"band": (False, True)}, "two numbers"),
         ({"mode": "sotf"}, "one of soft, hard"),
         ({"passes": 1.5}, "a whole number, at least 1"),
         ({"passes": None}, "a whole number"),

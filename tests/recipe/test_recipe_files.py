@@ -117,3 +117,16 @@ def test_a_model_beside_the_recipe_moves_with_it(tmp_path):
 @pytest.mark.parametrize("operation", OPERATIONS)
 def test_no_parameter_has_the_name_of_a_steps_own_key(operation):
     assert not {"operation", "result", "save"} & parameters(OPERATIONS[operation].function).keys()
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        {"operation": "denoise", "strength": True},
+        {"operation": "take_channel", "channel": True},
+        {"operation": "match_template", "rectangle": [0, 0, True, 20]},
+    ],
+)
+def test_true_is_no_number(step):
+    with pytest.raises(fovea.InputError, match="True"):
+        recipe_of(step)

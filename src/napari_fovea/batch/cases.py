@@ -10,6 +10,7 @@ from napari_fovea.batch.case_table import CASE_COLUMN, read_rows
 from napari_fovea.batch.folders import FolderSearch
 from napari_fovea.core.errors import InputError
 from napari_fovea.core.execution.progress import checkpoint
+from napari_fovea.io.companions import companions
 from napari_fovea.io.formats import PathLike, absolute, split_name
 from napari_fovea.io.read import list_series
 from napari_fovea.io.tiles import LIST_SUFFIX
@@ -39,7 +40,9 @@ class Case:
     @property
     def watched(self) -> list[Path]:
         """The files and folders whose change makes its results stale."""
-        return list(map(_holder, self.inputs.values()))
+        holders = list(map(_holder, self.inputs.values()))
+        others = (file for path in self.inputs.values() for file in companions(path))
+        return holders + [file for file in others if set(holders).isdisjoint(file.parents)]
 
     def in_series_of(self, recipe: Recipe) -> "Case":
         """With any series that `recipe` picks, since another series of a file is another case."""

@@ -4,14 +4,14 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from napari_fovea.core.errors import InputError
-from napari_fovea.io.tiles import listed_in
+from napari_fovea.io.companions import companions
 
 
 class Protected:
     """Input files and folders, known by what they are on disk, through links and any spelling."""
 
     def __init__(self, inputs: Iterable[Path]) -> None:
-        paths = {file.resolve() for path in inputs for file in (path, *listed_in(path))}
+        paths = {file.resolve() for path in inputs for file in (path, *companions(path))}
         self._inputs = set(filter(None, map(_identity, paths)))
         folders = {folder for path in paths for folder in path.parents}
         self._holders = set(filter(None, map(_identity, folders)))

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -11,17 +12,17 @@ from napari_fovea.batch.recognition import content_of
 from napari_fovea.batch.state import Record, Table
 from napari_fovea.batch.thumbnails import thumbnail
 from napari_fovea.core.atomic import draft_folder
-from napari_fovea.core.errors import Cancelled, InputError
+from napari_fovea.core.errors import Cancelled
 from napari_fovea.core.execution.executors import Executor, executed_by
 from napari_fovea.core.execution.progress import stage, staged_map
 from napari_fovea.core.explanation import DISK_FULL, explain
 from napari_fovea.core.image import Image
 from napari_fovea.core.image.calibration import Calibration
-from napari_fovea.core.parameters import parameters
 from napari_fovea.core.version import this_version
 from napari_fovea.io.cautions import collected_cautions
 from napari_fovea.io.scratch import DiskExecutor
-from napari_fovea.io.write import write
+from napari_fovea.io.write import require_storable, write
+from napari_fovea.recipe.forecast import forecast
 from napari_fovea.recipe.model import Recipe
 from napari_fovea.recipe.running import RecipeResult, UnreliableError, run_recipe
 
@@ -59,18 +60,18 @@ class StagedResults:
 
 def file_endings(recipe: Recipe, suffix: str) -> dict[str, str]:
     """What follows a case's name in the name of each saved result, as in "_vessels.ome.tif"."""
-    if suffix == ".png":
-        _require_whole_numbers(recipe)
     transforms = {
         name
         for step in recipe.steps
         for name, part in step.gives.items()
         if part == step.entry.transform
     }
-    return {
+    endings = {
         name: "_" + name.replace(".", "_") + (TRANSFORM_SUFFIX if name in transforms else suffix)
         for name in recipe.save
     }
+    _require_storable(recipe, {name: ending[1:] for name, ending in endings.items()}, {})
+    return endings
 
 
 def compute_into(
@@ -84,7 +85,8 @@ def compute_into(
     on_disk = DiskExecutor(MOST_BYTES_IN_MEMORY, folder=folder)
     executor = spread(on_disk) if spread else on_disk
     with stage(0, 0.92), executed_by(executor):
-        result = run_recipe(recipe, inputs, between_steps=executor)
+        check = partial(_require_storable, recipe, files)
+        result = run_recipe(recipe, inputs, between_steps=executor, on_opened=check)
     with stage(0.92, 1), collected_cautions() as cautions:
         staged_map(lambda name: _save(result.saved[name], folder / files[name]), recipe.save)
     result.cautions += cautions
@@ -129,16 +131,13 @@ def _draft(task: Task, spread: Spread | None) -> StagedResults:
     return StagedResults(record, folder, {kind: _plain(rows) for kind, rows in tables.items()})
 
 
-def _require_whole_numbers(recipe: Recipe) -> None:
-    """Refuse floats for PNG now, since its writer would do so only after the work."""
-    for step in recipe.steps:
-        record = parameters(step.entry.function).get("output_type")
-        chosen = record and step.settings.get("output_type", record.default)
-        if step.result in recipe.save and chosen == "float32":
-            raise InputError(
-                f"PNG cannot hold the float32 that {step.operation} gives: save as OME-TIFF, or "
-                "set its output type to 'input', which rounds."
-            )
+def _require_storable(
+    recipe: Recipe, files: Mapping[str, str], inputs: Mapping[str, Image]
+) -> None:
+    """Refuse now what a writer would refuse only after the work."""
+    for name, image in forecast(recipe, inputs).items():
+        if not files[name].endswith(TRANSFORM_SUFFIX):
+            require_storable(image, Path(files[name]))
 
 
 def _plain(rows: "pd.DataFrame") -> Table:

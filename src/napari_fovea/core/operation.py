@@ -30,7 +30,8 @@ class Operation:
     `stack` is what an unnamed axis of an input means. `then` names an operation that the `command`
     also runs on the result, for the tables in a folder of results. With `takes_tiles`, a folder or
     a mosaic is one input, opened as its separate tiles. `switches` are the flags that ask for the
-    parts of their names, which a recipe sets by what it saves or passes on.
+    parts of their names, which a recipe sets by what it saves or passes on. `floats` are the
+    parts that hold fractions whatever the input and the settings.
     """
 
     target: str
@@ -42,6 +43,7 @@ class Operation:
     then: str = ""
     takes_tiles: bool = False
     switches: tuple[str, ...] = ()
+    floats: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:

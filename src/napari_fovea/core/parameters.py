@@ -95,7 +95,7 @@ class Parameter:
             case "number" if not self._in_range(value):
                 return f"a number,{bounds}".rstrip(",")
             case "channel" if not isinstance(value, str) and not (
-                isinstance(value, Integral) and int(value) >= 0
+                isinstance(value, Integral) and self._in_range(value) and int(value) >= 0
             ):
                 return "a channel's name, or a whole number, at least 0"
             case "pair" if not self._is_pair(value):
@@ -105,6 +105,7 @@ class Parameter:
     def _in_range(self, value: Any) -> bool:
         return (
             isinstance(value, Real)
+            and not isinstance(value, bool)
             and (isfinite(value) or (self.may_be_nan and isnan(value)))
             and (self.minimum is None or float(value) >= self.minimum)
             and (self.maximum is None or float(value) <= self.maximum)

@@ -1,10 +1,11 @@
 """`write`: an `Image` to a file, whole or not at all."""
 
 from pathlib import Path
+from types import ModuleType
 
 from napari_fovea.core.atomic import written_whole
 from napari_fovea.core.errors import InputError
-from napari_fovea.core.image import ImageLike, as_image
+from napari_fovea.core.image import Image, ImageLike, as_image
 from napari_fovea.io import formats
 from napari_fovea.io.formats import PathLike
 
@@ -37,9 +38,19 @@ def write(image: ImageLike, path: PathLike, *, overwrite: bool = False) -> Path:
         Where it was saved.
     """
     path = Path(path).expanduser()
-    if not (writer := WRITERS.get(formats.split_name(path)[1])):
-        raise InputError(f"'{path.name}' has no ending that can be written: use {ENDINGS}.")
-    checked = as_image(image, smallest=1)
+    writer, checked = _writer(path), as_image(image, smallest=1)
+    writer.require_storable(checked, path)
     with written_whole(path, overwrite=overwrite) as draft:
-        formats.module_of(writer).save(checked, draft)
+        writer.save(checked, draft)
     return path
+
+
+def require_storable(image: Image, path: Path) -> None:
+    """Refuse an image whose type or axes the format of `path` cannot hold."""
+    _writer(path).require_storable(image, path)
+
+
+def _writer(path: Path) -> ModuleType:
+    if not (name := WRITERS.get(formats.split_name(path)[1])):
+        raise InputError(f"'{path.name}' has no ending that can be written: use {ENDINGS}.")
+    return formats.module_of(name)

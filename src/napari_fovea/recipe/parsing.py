@@ -81,7 +81,7 @@ def _check_format(version: object) -> None:
     version = int(version) if isinstance(version, str) and version.isdecimal() else version
     if type(version) is int and version > FORMAT_VERSION:
         raise InputError(f"Recipe format {version} is newer than this Fovea: update napari-fovea.")
-    if version != FORMAT_VERSION:
+    if version != FORMAT_VERSION or version is True:
         raise InputError(
             f"A recipe starts with its version: add the line format = {FORMAT_VERSION}."
         )
@@ -156,10 +156,17 @@ def _setting(record: Parameter, value: Any, folder: Path) -> Any:
             return path
         case "data" if record.name in CALIBRATION:
             check_geometry({record.name: value})
+        case "data" if _holds_a_flag(value):
+            raise InputError(f"{record.name} cannot hold true or false: correct {value!r}.")
         case "data" if isinstance(value, list):
             return [None if item == UNSET else item for item in value]
     record.check(value)
     return value
+
+
+def _holds_a_flag(value: Any) -> bool:
+    """Python would count one as 0 or 1."""
+    return any(map(_holds_a_flag, value)) if isinstance(value, list) else isinstance(value, bool)
 
 
 def _names(given: Any) -> list[str]:

@@ -1,6 +1,6 @@
 """One case through a recipe."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
@@ -91,6 +91,7 @@ def run_recipe(
     inputs: Input | Mapping[str, Input],
     *,
     between_steps: Executor = IN_MEMORY_OR_ON_DISK,
+    on_opened: Callable[[Mapping[str, Image]], None] = lambda inputs: None,
 ) -> RecipeResult:
     """Run every step of `recipe` once.
 
@@ -103,6 +104,8 @@ def run_recipe(
     between_steps
         Where a result waits for the steps that take it. By default that is memory up to 1 GiB,
         and beyond that a temporary folder.
+    on_opened
+        Called with the inputs by name, once they are open and before the first step.
 
     Returns
     -------
@@ -117,6 +120,7 @@ def run_recipe(
             images, guess = open_input(given, name, recipe.inputs[name], recipe.stack, as_tiles)
             done.inputs[name], values[name] = images[0], images if as_tiles else images[0]
             done.guesses += [guess] if guess else []
+    on_opened(done.inputs)
     share = (1 - OPENING_SHARE) / len(recipe.steps)
     for place, step in enumerate(recipe.steps):
         start = OPENING_SHARE + place * share
@@ -132,7 +136,7 @@ def run_recipe(
     return done
 
 
-def _settings_in(recipe: Recipe, step: Step, is_labels: bool) -> dict[str, Any]:
+def settings_in(recipe: Recipe, step: Step, is_labels: bool) -> dict[str, Any]:
     """The keywords that `step` runs with: its own, and those that its place in `recipe` implies."""
     records, implied = parameters(step.entry.function), dict[str, Any]()
     if "output_type" in records and step.result in recipe.passed_on and not is_labels:
@@ -162,7 +166,7 @@ def _run_step(
     worked_on = arguments.get(step.entry.main)
     worked_on = worked_on[0] if isinstance(worked_on, list) else worked_on
     is_labels = worked_on is not None and worked_on.is_labels
-    settings = done.settings[step.result] = _settings_in(recipe, step, is_labels)
+    settings = done.settings[step.result] = settings_in(recipe, step, is_labels)
     result = step.entry.function(**arguments, **settings)
     found = done.findings[step.result] = _with_unit(report_of(result), worked_on)
     done.methods.append(f"{step.operation} ({found.choice})" if found.choice else step.operation)

@@ -37,6 +37,11 @@ def opened(path: Path) -> Iterator[list[Series]]:
     yield [Series(partial(_load, path))]
 
 
+def data_files(path: Path) -> list[Path]:
+    named = _header(path)[0]["elementdatafile"]
+    return [] if named.upper() == "LOCAL" else [path.parent / named]
+
+
 def _load(path: Path) -> Image:
     fields, start = _header(path)
     sizes = [int(size) for size in fields["dimsize"].split()]

@@ -68,11 +68,15 @@ def _load(path: Path) -> Image:
     )
 
 
-def save(image: Image, path: Path) -> None:
+def require_storable(image: Image, path: Path) -> None:
     dtype, samples = embedded_metadata.storable(image.dtype), image.grid.size("S")
     if dtype.itemsize > 8 or (samples > 1 and dtype != np.uint8 and image.grid.size("C") > 1):
         what = f"channels of {dtype.name} colour" if samples > 1 else dtype.name
         raise InputError(f"'{path.name}' cannot hold {what}: save it as .ome.tif.")
+
+
+def save(image: Image, path: Path) -> None:
+    dtype, samples = embedded_metadata.storable(image.dtype), image.grid.size("S")
     if samples > 1 and dtype != np.uint8:  # NIfTI's own colour has eight bits.
         stored = image.arranged("STZYX")
         stored, samples = Image.on(replace(stored.grid, axes="CTZYX"), stored.data), 1

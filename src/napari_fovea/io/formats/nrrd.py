@@ -38,6 +38,15 @@ def opened(path: Path) -> Iterator[list[Series]]:
     yield [Series(partial(_load, path))]
 
 
+def data_files(path: Path) -> list[Path]:
+    named = _data_file(nrrd.read_header(str(path)))
+    return [path.parent / named] if named else []
+
+
+def _data_file(header: Fields) -> str:
+    return str(header.get("data file", header.get("datafile", "")))
+
+
 def _load(path: Path) -> Image:
     with path.open("rb") as file:
         header = nrrd.read_header(file)
@@ -47,7 +56,7 @@ def _load(path: Path) -> Image:
         raise InputError(f"'{path.name}' has fewer than two axes: choose an image.")
     axes, guessed = guess_axes(_letters(header)[::-1], shape, "T")
     dtype = nrrd.reader._determine_datatype(header)
-    named = header.get("data file", header.get("datafile"))
+    named = _data_file(header)
     holder = File.at(path.parent / named if named else path)
     skip = header.get("byte skip", header.get("byteskip", 0))
     if header["encoding"] == "raw" and not header.get("line skip", header.get("lineskip")):

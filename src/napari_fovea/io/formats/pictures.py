@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -93,19 +94,25 @@ def _aspect(picture: ImageFile) -> float:
     return round(float(across / down), 3) if across > 0 and down > 0 else 1.0
 
 
-def save(image: Image, path: Path) -> None:
-    """As PNG. A mask is stored as 0 and 255."""
-    picture = in_storage_order(image, "TCZYXS")
-    if picture.axes not in ("YX", "YXS") or max(picture.shape) > LONGEST_PNG_SIDE:
+def require_storable(image: Image, path: Path) -> None:
+    if prod(image.grid.sizes("TCZ")) > 1:
+        raise InputError(f"'{path.name}' can hold one plane, not a stack: save it as .ome.tif.")
+    if max(image.shape) > LONGEST_PNG_SIDE:
         raise InputError(
             f"'{path.name}' can hold one plane of up to {LONGEST_PNG_SIDE:,} pixels a side, not "
-            f"{picture.axes} of {size_text(picture.shape)}: save it as .ome.tif."
+            f"{size_text(image.shape)}: save it as .ome.tif."
         )
     if image.dtype.name not in ("bool", "uint8", "uint16"):
         raise InputError(
-            f"'{path.name}' can hold uint8 or uint16, not {image.dtype.name}: "
-            "save it as .ome.tif, or convert it first."
+            f"'{path.name}' can hold uint8 or uint16, not {image.dtype.name}: save it as .ome.tif, "
+            "or convert it first. If a step made fractions of whole numbers, set its output type "
+            "to 'input', which rounds."
         )
+
+
+def save(image: Image, path: Path) -> None:
+    """As PNG. A mask is stored as 0 and 255."""
+    picture = in_storage_order(image, "TCZYXS")
     require_memory(3 * np.prod(picture.shape, dtype=float) * image.dtype.itemsize)
     pixels = np.ascontiguousarray(picture, image.dtype.name)
     png = imagecodecs.png_encode(pixels * np.uint8(255) if image.dtype == bool else pixels)

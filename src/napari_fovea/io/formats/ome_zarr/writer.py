@@ -27,9 +27,12 @@ LONGEST_TOP_SIDE = 2048
 MOST_LEVELS = TILE_SIDE.bit_length()
 
 
-def save(image: Image, path: Path) -> None:
+def require_storable(image: Image, path: Path) -> None:
     if image.grid.is_colour and image.grid.size("C") > 1:
         raise InputError(f"'{path.name}' cannot hold channels that are in colour: use .ome.tif.")
+
+
+def save(image: Image, path: Path) -> None:
     # The format knows colour only as channels.
     stored = in_storage_order(image, "TCSZYX")
     axes, dtype = stored.axes.replace("S", "C"), embedded_metadata.storable(image.dtype)

@@ -103,6 +103,14 @@ def spans_files(path: Path) -> bool:
         return bool(tiff.is_ome and any(each.is_multifile for each in tiff.series))
 
 
+def data_files(path: Path) -> list[Path]:
+    """Those of an OME-TIFF or Micro-Manager set."""
+    with TiffFile(path) as tiff:
+        sets = tiff.series if tiff.is_ome or tiff.is_micromanager else []
+        pages = (page for each in sets if each.is_multifile for page in each if page is not None)
+        return [Path(file) for file in {page.parent.filehandle.path for page in pages}]
+
+
 def _all_series(path: Path, tiff: TiffFile) -> list[TiffPageSeries]:
     found: list[TiffPageSeries] = tiff.series
     _require_unbroken(path, tiff)

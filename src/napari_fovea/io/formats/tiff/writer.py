@@ -25,12 +25,16 @@ PIXEL_TYPES = ("int8", "int16", "int32", "uint8", "uint16", "uint32", "float32",
 LARGEST_PLAIN_TIFF = 3 << 30
 
 
-def save(image: Image, path: Path) -> None:
+def require_storable(image: Image, path: Path) -> None:
     dtype = embedded_metadata.storable(image.dtype)
     if dtype.name not in PIXEL_TYPES:
         raise InputError(
             f"'{path.name}' cannot hold {dtype.name}: save it as .ome.zarr, or convert it first."
         )
+
+
+def save(image: Image, path: Path) -> None:
+    dtype = embedded_metadata.storable(image.dtype)
     stored = in_storage_order(image, "TCZYXS")
     is_tiled = is_banded(stored) or prod(stored.grid.sizes("YX")) > LARGEST_WHOLE_PLANE
     is_big = prod(stored.shape) * dtype.itemsize > LARGEST_PLAIN_TIFF
