@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import reduce
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,11 @@ from numpy.typing import NDArray
 from scipy import fft
 from scipy import ndimage as ndi
 
+from napari_fovea.core.execution.parallel import kernel
 from napari_fovea.core.image.arrays import Float32Array
 from napari_fovea.core.numerics.filters import masked_gaussian
 from napari_fovea.core.numerics.resize import binned
+from napari_fovea.core.numerics.statistics import median
 from napari_fovea.core.numerics.transforms import Float64Array
 
 Integers = NDArray[np.int64]
@@ -66,7 +69,7 @@ class BandPass:
         detail = masked_gaussian(values, known, (*flat, self.fine, self.fine))
         detail -= masked_gaussian(detail, known, (*flat, self.coarse, self.coarse))
         usual = np.abs(detail[..., ::3, ::3][known[..., ::3, ::3]])
-        if self.limited and usual.size and (limit := LIMIT * np.median(usual)) > 0:
+        if self.limited and usual.size and (limit := LIMIT * median(usual)) > 0:
             detail = np.tanh(detail / limit) * limit
         detail[~known] = np.nan
         return detail[..., self.rim : -self.rim, self.rim : -self.rim]
@@ -132,13 +135,30 @@ def _sums(first: Float32Array, second: Float32Array, shifts: list[Integers]) -> 
     return [cross(first, second), _box_sums(first**2, spans), _box_sums(second**2, moved), count]
 
 
-def _box_sums(values: NDArray[Any], spans: list[tuple[Integers, Integers]]) -> Float64Array:
-    for axis in np.argsort(values.shape)[::-1]:
-        starts, stops = (ends[:, None] for ends in spans[axis])
-        places = np.arange(values.shape[axis])
-        inside = ((starts <= places) & (places < stops)).astype(np.float32)
-        values = (values.swapaxes(axis, -1) @ inside.T).swapaxes(axis, -1)
-    return values.astype(np.float64)
+def _box_sums(values: Float32Array, spans: list[tuple[Integers, Integers]]) -> Float64Array:
+    """`spans` has the boxes' starts and stops along each axis."""
+    sums = values.astype(np.float64)
+    for axis, (starts, stops) in enumerate(spans):
+        before, (length, *after) = sums.shape[:axis], sums.shape[axis:]
+        out = np.empty((prod(before), len(starts), prod(after)))
+        _span_sums(sums.reshape(len(out), length, -1), starts, stops, out)
+        sums = out.reshape(*before, -1, *after)
+    return sums
+
+
+@kernel
+def _span_sums(lines: Float64Array, starts: Integers, stops: Integers, out: Float64Array) -> None:
+    """Along the middle axis, from running totals."""
+    count, length, width = lines.shape
+    totals = np.zeros((length + 1, width))
+    for line in range(count):
+        for place in range(length):
+            for column in range(width):
+                totals[place + 1, column] = totals[place, column] + lines[line, place, column]
+        for span in range(len(starts)):
+            start, stop = np.uintp(starts[span]), np.uintp(stops[span])
+            for column in range(width):
+                out[line, span, column] = totals[stop, column] - totals[start, column]
 
 
 def _climbed(correlation: Float64Array, top: Integers) -> Integers:

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.polynomial.polynomial import polyvander
 
 from napari_fovea.core.image.arrays import Float32Array
+from napari_fovea.core.numerics.statistics import median
 from napari_fovea.core.numerics.transforms import Float64Array
 from napari_fovea.stitching.correlation import Integers
 from napari_fovea.stitching.graph import fit_differences
@@ -105,7 +106,7 @@ def fit_shading(
 
 @dataclass(frozen=True, eq=False)
 class _Cells:
-    """All overlaps' cells in a row. `design` is the difference that each term makes to a pair."""
+    """All overlaps' cells in a row. Each row of `design` is the difference that a term makes."""
 
     values: Float64Array
     design: Float64Array
@@ -119,7 +120,7 @@ class _Cells:
         sizes = [overlap.values.shape[1] for overlap in overlaps]
         return cls(
             np.concatenate([overlap.values for overlap in overlaps], axis=1),
-            (powers[0] - powers[1]) @ TERMS.reshape(len(TERMS), -1).T,
+            TERMS.reshape(len(TERMS), -1) @ (powers[0] - powers[1]).T,
             np.repeat(np.arange(len(overlaps)), sizes),
         )
 
@@ -130,24 +131,24 @@ class _Cells:
         ratios, level = _log_ratios(self.values, offset)
         # Noise grows with the root of the light, and a ratio near the offset is all noise.
         scale = level / np.sqrt(np.maximum(level + offset, 1e-3 * np.abs(level).max() + 1e-300))
-        design, factors = self.design[:, :terms], np.zeros(terms)
-        left = ratios * scale
+        design, factors = self.design[:terms], np.zeros(terms)
+        both, left, least_noise = np.vstack([design, ratios]), ratios * scale, 1e-4 * median(scale)
+        starts = np.flatnonzero(np.diff(self.pair, prepend=-1))
         for _ in range(4 if terms else 0):
-            noise = 1.5 * np.median(np.abs(left)) + 1e-4 * np.median(scale) + 1e-300
+            noise = 1.5 * median(np.abs(left)) + least_noise + 1e-300
             weights = used * (scale / noise) ** 2 / (1 + (left / (2 * noise)) ** 2)
             # What a pair's cells share may be its tiles' gains, so that counts once, not each time.
-            totals = np.bincount(self.pair, weights) + 1e-300
-            both = np.column_stack([design, ratios])
-            means = np.array([np.bincount(self.pair, weights * one) / totals for one in both.T]).T
-            steps = means[:, -1] - means[:, :-1] @ factors
-            spread = max(1.5 * np.median(np.abs(steps[totals > 1e-200])), 1e-3)
-            within = both - means[self.pair]
+            totals = np.add.reduceat(weights, starts) + 1e-300
+            weighted = both * weights
+            means = np.add.reduceat(weighted, starts, axis=1) / totals
+            steps = means[-1] - factors @ means[:-1]
+            spread = max(1.5 * median(np.abs(steps[totals > 1e-200])), 1e-3)
             between = 1 / (1 / totals + spread**2 + steps**2)
-            normal = (within.T * weights) @ within + (means.T * between) @ means
+            normal = weighted @ both.T + (means * (between - totals)) @ means.T
             factors = np.linalg.solve(
                 normal[:-1, :-1] + np.diag(TERM_SPREADS[:terms] ** -2), normal[:-1, -1]
             )
-            left = (ratios - design @ factors) * scale
+            left = (ratios - factors @ design) * scale
         return factors, left
 
     def mismatch(self, left: Float64Array) -> float:
@@ -192,9 +193,9 @@ def _fit_gains(
             continue
         down, across = (polyvander(overlap.places[..., axis], DEGREE) for axis in (0, 1))
         shading = ((down @ polynomial) * across).sum(axis=-1)
-        left = (ratios - shading[0] + shading[1])[level >= np.median(level[level > 0])]
-        steps.append(-np.median(left))
-        variances.append((1.5 * np.median(np.abs(left + steps[-1]))) ** 2 + 1e-6)
+        left = (ratios - shading[0] + shading[1])[level >= median(level[level > 0])]
+        steps.append(-median(left))
+        variances.append((1.5 * median(np.abs(left + steps[-1]))) ** 2 + 1e-6)
         pairs.append(overlap.pair)
     if not (np.abs(steps) > np.maximum(3 * np.sqrt(variances), LEAST_STEP)).any():
         return np.ones(tiles)
@@ -205,4 +206,4 @@ def _fit_gains(
         logarithms = fit_differences(edges, wanted, weights, np.zeros(tiles), GAIN_SPREAD**-2)
         left = logarithms[edges[:, 1]] - logarithms[edges[:, 0]] - wanted
         weights = 1 / (noise + left**2)
-    return np.asarray(np.exp(logarithms - np.median(logarithms)))
+    return np.asarray(np.exp(logarithms - median(logarithms)))

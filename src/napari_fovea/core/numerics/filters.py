@@ -17,7 +17,7 @@ GAUSSIAN_REACH = 3.0
 def correlate(values: Float32Array, taps: ArrayLike, axis: int) -> Float32Array:
     """Weigh each value's neighbours along `axis` by an odd number of `taps`."""
     values = np.ascontiguousarray(values, np.float32)
-    weights, result = np.array(taps, np.float32), np.empty_like(values)
+    weights, result = np.ascontiguousarray(taps, np.float32), np.empty_like(values)
     axis %= values.ndim
     length, inner = values.shape[axis], prod(values.shape[axis + 1 :])
     if inner == 1:
@@ -37,7 +37,7 @@ def gaussian_radius(sigma: float) -> int:
 
 def gaussian(values: Float32Array, sigma: float | Sequence[float]) -> Float32Array:
     """A Gaussian blur, with one `sigma` in pixels or one an axis. Zero leaves an axis alone."""
-    for axis, width in enumerate(np.broadcast_to(sigma, values.ndim)):
+    for axis, width in enumerate(np.full(values.ndim, sigma).tolist()):
         if radius := gaussian_radius(width):
             values = correlate(values, _gaussian_taps(float(width), radius), axis)
     return values
