@@ -222,6 +222,21 @@ def test_pickers_keep_their_choice_as_layers_come_and_go(viewer, pixels):
     np.testing.assert_array_equal(as_channels(panel.sources(picker)), pixels[::2, 0])
 
 
+def test_a_picker_signals_only_what_concerns_its_layers(viewer, pixels):
+    chosen, picker, signals = viewer.add_image(pixels[0, 0]), LayersPicker("Layers", ""), []
+    panel = Panel(viewer, copy, [picker])
+    picker.changed.connect(lambda: signals.append(picker.layers))
+    other = viewer.add_image(pixels[1, 0])
+    other.name = "other"
+    assert picker.item(0).text() == "other"
+    viewer.layers.remove(other)
+    assert not signals
+    chosen.scale = 2, 2
+    assert shown(panel)[1].startswith("2")
+    viewer.layers.remove(chosen)
+    assert signals[-1] == []
+
+
 @pytest.fixture
 def stalled(viewer, qtbot, pixels):
     """A panel that stays at half way until it is released."""

@@ -7,6 +7,7 @@ from weakref import WeakSet
 
 import napari
 from napari.layers import Image, Labels, Layer
+from napari.utils.events import Event
 from qtpy.QtCore import QSize, Qt, Signal
 from qtpy.QtWidgets import (
     QHBoxLayout,
@@ -221,9 +222,15 @@ class Panel(QScrollArea):
         layers = [layer for layer in self.viewer.layers if not is_temporary(layer)]
         for layer in layers:
             for event in LAYER_EVENTS:
-                getattr(layer.events, event).connect(self._offer_layers)
+                getattr(layer.events, event).connect(self._note_edit)
         for picker in self.pickers:
             picker.offer(layers)
+
+    def _note_edit(self, event: Event) -> None:
+        self._offer_layers()
+        for picker in self.pickers:
+            if event.source in picker.layers:
+                picker.changed.emit()
 
     def _show_geometry(self) -> None:
         chosen = {layer: picker.stack for picker in self.pickers for layer in picker.layers}

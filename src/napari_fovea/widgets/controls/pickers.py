@@ -25,6 +25,7 @@ class Picker:
     """What both kinds of picker share. `stack` is the letter that an unlabelled axis gets."""
 
     changed: Any
+    blockSignals: Any  # noqa: N815
     setToolTip: Any  # noqa: N815
 
     def set_up(self, label: str, tooltip: str, kinds: tuple[type, ...], stack: str) -> None:
@@ -49,10 +50,14 @@ class Picker:
         self.changed.emit()
 
     def offer(self, layers: Sequence[Layer]) -> None:
-        """List those of `layers` that fit, and keep what is chosen."""
+        """List those of `layers` that fit, and keep what is chosen. Signals only a new choice."""
         chosen = self.layers
         self._offered = [layer for layer in layers if isinstance(layer, self.kinds)]
+        was_blocked = self.blockSignals(True)
         self.choose([layer for layer in chosen if layer in self._offered])
+        self.blockSignals(was_blocked)
+        if self.layers != chosen:
+            self.changed.emit()
 
 
 class LayerPicker(QComboBox, Picker):
