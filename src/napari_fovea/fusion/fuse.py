@@ -9,6 +9,7 @@ from annotated_types import Interval
 
 from napari_fovea.core.errors import InputError
 from napari_fovea.core.execution.executors import deliver
+from napari_fovea.core.execution.parallel import blas_threads
 from napari_fovea.core.execution.progress import stage
 from napari_fovea.core.image import Image, ImageLike
 from napari_fovea.core.image.pixels import OutputType
@@ -120,7 +121,8 @@ def fuse(
     if method in UNSCALED_METHODS and (limits or any(colormaps or ())):
         raise InputError(f"{method} uses no limits or colormaps: leave them out.")
     one_scene = cache(partial(choice.is_one_scene, sources))
-    with stage(0, 0.03):
+    # Thumbnails are aligned in tiny products, for which waiting on threads costs far more.
+    with stage(0, 0.03), blas_threads(1):
         was_chosen = method == "auto"
         if method == "auto":
             method = _chosen(sources, one_scene, colormaps, own_methods)
@@ -131,7 +133,7 @@ def fuse(
                 f"{name} is a setting of {wanted}, and these images are fused by {method}: "
                 "leave it at its default, or change the method."
             )
-    with stage(0.03, 0.15):
+    with stage(0.03, 0.15), blas_threads(1):
         match method:
             case "focus":
                 found = plans.focus_plan(sources, one_scene(), depth_channel, align, output_type)

@@ -33,7 +33,7 @@ class Network:
         options.intra_op_num_threads = thread_count()
         # Idle threads would otherwise spin on the cores that the kernels need next.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        # A pattern takes a second block of memory for each size of tile, and saves no time.
+        # Under a pattern, the second tile of a size allocates its memory anew, and gains nothing.
         options.enable_mem_pattern = False
         available = onnxruntime.get_available_providers()
         providers = [provider for provider in LOCAL_PROVIDERS if provider in available]

@@ -20,6 +20,7 @@ from napari_fovea.core.execution.parallel import kernel
 from napari_fovea.core.execution.progress import checkpoint
 from napari_fovea.core.image.arrays import Float32Array
 from napari_fovea.core.numerics.filters import correlate, gaussian
+from napari_fovea.core.numerics.subroutines import subroutine
 
 DataTerm = Literal["max-intensity", "mean"]
 Norm = Literal["mae", "mse", "huber"]
@@ -30,6 +31,7 @@ BILATERAL_ALPHA = 10.0
 STRENGTH_SIGMA = 0.8
 SIDE_AND_HALO = {"YX": (464, 24), "ZYX": (112, 20)}
 STEPS = 70
+STEPS_A_SWEEP = 10  # It divides STEPS.
 PRIMAL_STEP = 1.2 / 255
 # Every norm is a parabola of this curvature, whose slope is capped. They are scaled to act alike
 # at an error of HUBER_DELTA, so that one set of weights suits them all.
@@ -94,9 +96,9 @@ class VariationalFusion:
             field.reshape(dimensions, -1, columns) for field in (gradients, smoothing, duals)
         )
         shape, axis_weights = np.array(target.shape), self.axis_weights
-        for _ in range(STEPS):
+        for _ in range(STEPS // STEPS_A_SWEEP):
             checkpoint()
-            _step(lines, fields, shape, axis_weights, np.float32(self.loss.edges), steps)
+            _sweep(lines, fields, shape, axis_weights, np.float32(self.loss.edges), steps)
         return fused
 
 
@@ -145,7 +147,7 @@ def _edge_energy(frame: Float32Array, axis_weights: Float32Array) -> Float32Arra
 
 
 @kernel
-def _step(
+def _sweep(
     lines: tuple[Float32Array, ...],
     fields: tuple[Float32Array, ...],
     shape: NDArray[np.intp],
@@ -153,33 +155,52 @@ def _step(
     edges: np.float32,
     steps: Float32Array,
 ) -> None:
-    """One primal-dual step in one sweep: a line's duals need only lines that are yet to move."""
+    """Several primal-dual steps, each a row or plane behind the last, which is still cached."""
+    slabs, flow = shape[0], np.empty(shape[-1], np.float32)
+    height = len(lines[0]) // slabs
+    for front in range(slabs + STEPS_A_SWEEP - 1):
+        for slab in range(min(front, slabs - 1), max(front - STEPS_A_SWEEP, -1), -1):
+            for line in range(slab * height, (slab + 1) * height):
+                _step(lines, fields, shape, axis_weights, edges, steps, line, flow)
+
+
+@subroutine
+def _step(
+    lines: tuple[Float32Array, ...],
+    fields: tuple[Float32Array, ...],
+    shape: NDArray[np.intp],
+    axis_weights: Float32Array,
+    edges: np.float32,
+    steps: Float32Array,
+    line: int,
+    flow: Float32Array,
+) -> None:
+    """One step of one line, whose duals need only lines that are yet to take it."""
     target, fused, ahead = lines
     gradients, smoothing, duals = fields
-    primal_step, dual_step, shrinkage, longest_pull = steps
+    primal_step, dual_step, shrinkage, longest_pull = steps[0], steps[1], steps[2], steps[3]
     last = len(shape) - 1
-    flow = np.empty(shape[last], np.float32)
-    for line in range(len(target)):
-        flow[:] = 0
-        for axis in range(len(shape)):
-            dual, weights = duals[axis, line], (edges, axis_weights[axis], dual_step)
-            penalty = gradients[axis, line], smoothing[axis, line]
-            if axis == last:
-                _ascend(dual, ahead[line], ahead[line, 1:], penalty, weights)
-                _subtract(flow[1:], dual)
-            else:
-                stride = shape[last - 1] if axis < last - 1 else 1
-                position = line // stride % shape[axis]
-                if position + 1 < shape[axis]:
-                    _ascend(dual, ahead[line], ahead[line + stride], penalty, weights)
-                if position > 0:
-                    _subtract(flow, duals[axis, line - stride])
-            for place in range(len(flow)):
-                flow[place] += dual[place]
-        _descend(fused[line], ahead[line], target[line], flow, primal_step, shrinkage, longest_pull)
+    for place in range(len(flow)):
+        flow[place] = 0
+    for axis in range(len(shape)):
+        dual, weights = duals[axis, line], (edges, axis_weights[axis], dual_step)
+        penalty = gradients[axis, line], smoothing[axis, line]
+        if axis == last:
+            _ascend(dual, ahead[line], ahead[line, 1:], penalty, weights)
+            _subtract(flow[1:], dual)
+        else:
+            stride = shape[last - 1] if axis < last - 1 else 1
+            position = line // stride % shape[axis]
+            if position + 1 < shape[axis]:
+                _ascend(dual, ahead[line], ahead[line + stride], penalty, weights)
+            if position > 0:
+                _subtract(flow, duals[axis, line - stride])
+        for place in range(len(flow)):
+            flow[place] += dual[place]
+    _descend(fused[line], ahead[line], target[line], flow, primal_step, shrinkage, longest_pull)
 
 
-@kernel
+@subroutine
 def _ascend(
     dual: Float32Array,
     here: Float32Array,
@@ -200,7 +221,7 @@ def _ascend(
         dual[place] = lower + upper - between
 
 
-@kernel
+@subroutine
 def _descend(
     fused: Float32Array,
     ahead: Float32Array,
@@ -220,7 +241,7 @@ def _descend(
         fused[place] = moved
 
 
-@kernel
+@subroutine
 def _subtract(flow: Float32Array, dual: Float32Array) -> None:
     for place in range(len(flow)):
         flow[place] -= dual[place]
