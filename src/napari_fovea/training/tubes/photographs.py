@@ -52,6 +52,7 @@ class TracedPlanes:
             raise InputError(f"{folder} should have a subfolder a case, with image.* and truth.*.")
         tiles = [tile for case in cases for tile in _tiles(case)]
         self.tiles = torch.tensor(np.stack(tiles))
+        self.has_vessels = any(tile[1].any() for tile in tiles)
 
     def crop(self, canvas: Canvas, zoom: Tensor) -> Tensor:
         """The three layers of a turned, flipped and warped tile for each crop."""

@@ -36,9 +36,9 @@ EMPTY_SHARE, PROJECTION_SHARE = 0.1, 0.04
 REAL_SHARES, OTHER_REAL_SHARE = {"vessmap": 0.16, "octa-synthetic": 0.06}, 0.03
 WRONG_SIGN_SHARE = 0.08
 # Of the fluorescence crops.
-WIDE_SHARE = 0.4
-# Of those, a share is as plain as a drawing or a microfluidic chip: evenly lit, with no debris.
-PLAIN_SHARE = 0.15
+WIDE_SHARE, SHADED_SHARE = 0.4, 0.25
+# Of those, a share is as plain as a drawing or a microfluidic chip: evenly filled, with no debris.
+PLAIN_SHARE = 0.22
 # A darker lumen in a wide vessel cannot be told from the tissue between two fine ones.
 WIDE_RADIUS, MOST_WIDE_HOLLOWNESS = 8, 0.5
 
@@ -119,7 +119,7 @@ class PlaneMaker:
         # Capillaries and a vessel ten times as wide share many a picture.
         # A small crop has narrower trunks, so that both of their walls show.
         is_wide = canvas.chance(WIDE_SHARE)
-        nearer = canvas.log_uniform(0.007, 0.018) * canvas.shape[1]
+        nearer = canvas.log_uniform(0.007, 0.021) * canvas.shape[1]
         trunks = _layer(canvas, self.arteries, nearer, 0.9, is_wide)
         back = back.only(~is_wide).joined(trunks)
 
@@ -155,8 +155,11 @@ class PlaneMaker:
         light = signal + torch.where(is_lifelike, clutter, glow)
         light = light * (broad[2] * canvas.uniform(0, 0.5)).exp()
         photons = canvas.log_uniform(4, 500) * (1 + 2 * glow) / zoom.clamp(min=1) ** 0.7
-        image = as_given(canvas, counted(canvas, light, photons))
-        return _labelled(canvas, image, [front, back])
+        image = counted(canvas, light, photons)
+        # In transmitted light, uneven lighting far outweighs the vessels.
+        hill = canvas.noise(canvas.log_uniform(50, 300))[0] * canvas.log_uniform(0.3, 4)
+        image = image + hill * canvas.chance(SHADED_SHARE)
+        return _labelled(canvas, as_given(canvas, image), [front, back])
 
     def oct_angiography(self, canvas: Canvas) -> TubeBatch:
         """Speckled, dense capillaries under bright arterioles, round an avascular zone."""
@@ -270,7 +273,9 @@ class PlaneMaker:
         crops = []
         for photographs, share in self.real:
             canvas = Canvas(ceil(share * total), shape)
-            crops.append(photographs.crop(canvas, canvas.log_uniform(0.65, 1.7)))
+            # Segment Vessels tries several scales, and must find nothing at any of them.
+            zooms = (0.65, 1.7) if photographs.has_vessels else (0.35, 3)
+            crops.append(photographs.crop(canvas, canvas.log_uniform(*zooms)))
         image, vessel, emphasis = torch.cat(crops, 1)
         canvas = Canvas(len(image), shape)
         broad = canvas.noise(canvas.log_uniform(20, 80))

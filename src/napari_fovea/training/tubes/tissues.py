@@ -40,7 +40,7 @@ def tissue_without_vessels(canvas: Canvas, cells: SceneBank, sheets: Tensor) -> 
     dark = 1 - bodies.clamp(max=1) * canvas.uniform(0.4, 1)
     bodies = torch.where(canvas.chance(0.3), dark, bodies)
 
-    zoom, angle = canvas.log_uniform(0.4, 3), canvas.sometimes(0.7, 0, 1.6)
+    zoom, angle = canvas.log_uniform(0.2, 3), canvas.sometimes(0.7, 0, 1.6)
     warp = middling[:2] * canvas.sometimes(0.7, 0, 1.2)
     x, y = canvas.x + warp[0], canvas.y + warp[1]
     turned = [x * angle.cos() - y * angle.sin(), x * angle.sin() + y * angle.cos()]

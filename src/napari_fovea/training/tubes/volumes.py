@@ -39,14 +39,20 @@ def _outline(canvas: Canvas, tubes: Tubes, across: Tensor, axial: Tensor) -> Ten
 
 
 def _upright(canvas: Canvas) -> Tubes:
-    """A straight vessel along Z, as those that dive into the cortex. It is a cell in each slice."""
+    """A vessel along Z, as those that dive into the cortex. It is a cell in each slice."""
     reach, lean = canvas.shape[1] / 2.5, canvas.sometimes(0.6, 0, 0.25)
+
+    def wave(most: float) -> Tensor:
+        phase = canvas.z / canvas.log_uniform(4, 25) + canvas.uniform(0, 7)
+        return phase.sin() * canvas.sometimes(0.7, 0, most)
+
     y, x = (
-        axis - canvas.uniform(-reach, reach) - canvas.z * lean * canvas.uniform(-1, 1)
+        axis - canvas.uniform(-reach, reach) - canvas.z * lean * canvas.uniform(-1, 1) + wave(3)
         for axis in (canvas.y, canvas.x)
     )
     ones = torch.ones(canvas.count, *canvas.shape)
-    radius, tone = canvas.log_uniform(1.2, 9) * ones, canvas.uniform(-0.5, 1.5) * ones
+    radius = canvas.log_uniform(1.2, 9) * (1 + wave(0.25)) * ones
+    tone = (canvas.uniform(-0.5, 4) + wave(1.5)) * ones
     tubes = Tubes(torch.hypot(y, x), radius, ones, canvas.z * ones, ones, tone, ones)
     return tubes.only(canvas.chance(UPRIGHT_SHARE))
 
@@ -260,6 +266,9 @@ class VolumeMaker:
         # Few slices usually mean thick ones.
         isotropic = canvas.chance(0.35 if shape[0] > 24 else 0.12)
         canvas.z_step = torch.where(isotropic, 1.0, canvas.uniform(1, LARGEST_Z_STEP))
+        # A living animal moves between slices.
+        jolts = canvas.normal(2, shape[0], 1, 1) * canvas.sometimes(0.3, 0, 1.2)[..., None]
+        canvas.y, canvas.x = canvas.y + jolts[:, 0], canvas.x + jolts[:, 1]
         image, tubes, outline = microscopy(canvas, self.microvessels, self.cells)
         return _batch(canvas, as_given(canvas, image), [tubes.label(), outline], tubes.emphasis())
 
