@@ -13,6 +13,7 @@ from napari_fovea.core.image.sampling import unit_scale, value_range
 from napari_fovea.denoising.measurement import CLEAR_CONTRAST, measure_noise
 from napari_fovea.denoising.noise import NoiseModel
 from napari_fovea.denoising.patches import colour_planes, sample_patches
+from napari_fovea.denoising.resampled import missed_noise
 
 # In units of the image's range, which its noise cannot exceed. More would mislead the network.
 LARGEST_SIGMA = 1.0
@@ -74,9 +75,11 @@ def estimate(channel: Image, sigma: float | None = None, along: str = "") -> Cha
     scale = unit_scale(channel)
     patches = sample_patches(channel, scale, along)
     mixing = colour_planes(patches[:, 0])
-    may_be_magnitude = len(patches) == 1 and channel.modality in ("", "MR") and scale.low >= 0
-    zero = -scale.low / scale.span if may_be_magnitude else None
+    may_be_mr = len(patches) == 1 and channel.modality in ("", "MR")
+    zero = -scale.low / scale.span if may_be_mr and scale.low >= 0 else None
     measured = [measure_noise(np.einsum("s,s...->...", row, patches), zero) for row in mixing]
+    if may_be_mr and along != "T":  # What stays from frame to frame is no resampled noise.
+        measured = [missed_noise(channel, scale, patches[0, 0], measured[0]) or measured[0]]
     planes = [each.model for each in measured]
     if sigma is not None:
         # Samples that are copies of one plane add up their noise in it.

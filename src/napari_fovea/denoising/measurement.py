@@ -121,11 +121,13 @@ def _may_be_mottle(found: _Found, patches: Float32Array, frames: _Patches) -> bo
 
 def _in_magnitudes(magnitudes: Float32Array, power: Float64Array, zero: float) -> _Found | None:
     """Rician noise, if there is air with Rayleigh's distribution beside tissue to match."""
-    if (air := rician.find_air(magnitudes, power)) is None:
+    if (found := rician.find_air(magnitudes, power)) is None:
         return None
+    air, correlation = found
     kind = spectrum.find_noise(power[air])
     sigma = float(np.sqrt(np.square(magnitudes[air], dtype=np.float64).mean() / 2))
-    return _Found(replace(NoiseModel.uniform(sigma, kind.correlation), rician_zero=zero), kind)
+    model = NoiseModel.uniform(sigma, correlation or kind.correlation)
+    return _Found(replace(model, rician_zero=zero), kind)
 
 
 def _with_neighbours(patches: Float32Array, frames: _Patches, alone: _Found) -> _Found:

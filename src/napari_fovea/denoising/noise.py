@@ -37,7 +37,7 @@ class NoiseModel:
 
     def __str__(self) -> str:
         if not self.sigma:
-            return "No noise found."
+            return "No noise found. If you can see some, give its strength as sigma."
         text = f"{'Noise' if self.rician_zero is None else 'Rician noise'} σ {self.sigma:.3g}"
         if self.gain:
             sign = "+" if self.offset >= 0 else "−"

@@ -18,6 +18,8 @@ FEWEST_PATCHES = 40
 # In units of air's mean: what one pixel of air in 25,000 exceeds, and the dimmest tissue.
 BRIGHTEST_AIR = 3.6
 TISSUE = 3.0
+# Zero-filling by a quarter correlates neighbours this much.
+ZERO_FILLED = 0.23
 # Below this signal the mean hardly moves, and its exact inverse would amplify what noise is left.
 FAINTEST_SIGNAL = 0.8
 
@@ -34,8 +36,13 @@ def bias(mean: Float32Array) -> Float32Array:
     return np.asarray(np.interp(mean, [0, *means], [0, *(means - signals)]), np.float32)
 
 
-def find_air(patches: Float32Array, power: Float64Array) -> Mask | None:
-    """Which `patches` hold no signal, if their noise and that of the tissue are Rician."""
+def find_air(
+    patches: Float32Array, power: Float64Array
+) -> tuple[Mask, tuple[float, ...] | None] | None:
+    """Which `patches` hold no signal, if their noise and that of the tissue are Rician.
+
+    In a zero-filled scan the tissue's noise has another correlation than the air's, which is given.
+    """
     means = patches.mean((1, 2))
     floor = np.median(means[means <= 1.35 * abs(np.quantile(means, 0.02))])
     air = (np.abs(means - floor) < 0.2 * floor) & (patches.max((1, 2)) < BRIGHTEST_AIR * floor)
@@ -51,7 +58,25 @@ def find_air(patches: Float32Array, power: Float64Array) -> Mask | None:
     in_air = spectrum.finest_power(power[air])
     over_photons = spectrum.finest_power(power[tissue] * (floor / means[tissue, None])) / in_air
     over_rician = spectrum.finest_power(power[tissue]) * AIR_VARIANCE / in_air
-    return air if over_photons < 0.85 and over_rician > 0.7 else None
+    if over_photons >= 0.85:
+        return None
+    if over_rician > 0.7:
+        return air, None
+    # Zero-filling empties tissue's finest detail. In air, taking the magnitude fills it again.
+    correlation = _before_magnitude(values)
+    in_all = spectrum.flat_power(power[tissue]).mean() * AIR_VARIANCE / values.var()
+    return (air, correlation) if max(correlation) > ZERO_FILLED and in_all > 0.7 else None
+
+
+def _before_magnitude(air: Float64Array) -> tuple[float, ...]:
+    """The correlation of the complex noise, whose square is that of the squared magnitudes."""
+    squares = air**2 - np.mean(air**2)
+    lines = np.moveaxis(squares, 1, 0), np.moveaxis(squares, 2, 0)
+    near = np.sqrt(np.clip([np.mean(at[1:] * at[:-1]) / squares.var() for at in lines], 0, 1))
+    # It falls as a sinc, and the network knows no negative correlation.
+    widths = np.linspace(1, 0, 50)
+    far = np.interp(near, np.sinc(widths), np.sinc(2 * widths)).clip(0)
+    return tuple(np.concatenate([near, far]).tolist())
 
 
 @cache

@@ -72,8 +72,7 @@ def find_noise(
     """
     flat = flat_power(power)
     white = _fit(flat, 0)
-    rise = max(flat[at > RADIUS].mean() / flat[RADIUS // at == 1].mean() for at in LOWEST_OCTAVES)
-    if rise > TEXTURE_RISE and _unevenness(power, flat, FINE & ~FINEST) > TEXTURE_UNEVENNESS:
+    if rise(flat) > TEXTURE_RISE and _unevenness(power, flat, FINE & ~FINEST) > TEXTURE_UNEVENNESS:
         # Even the flattest patches are texture.
         return white._replace(variance=white.variance * even_share(power))
     if shape is not None:
@@ -83,6 +82,17 @@ def find_noise(
         is_clear = best.misfit < 0.8 * white.misfit and max(best.correlation) > faintest
         fit = best if is_clear else white
     return fit._replace(variance=fit.variance * (1 + CORRELATED_MARGIN * max(fit.correlation)))
+
+
+def likeliest_noise(flat: Float64Array) -> NoiseSpectrum:
+    """The noise of any kind in a mean spectrum, beside whatever scene it holds."""
+    return min(_fit(flat, shape) for shape in range(len(_noise_shapes())))
+
+
+def rise(flat: Float64Array) -> float:
+    """The factor by which power grows down across the lowest frequencies."""
+    rises = (flat[at > RADIUS].mean() / flat[RADIUS // at == 1].mean() for at in LOWEST_OCTAVES)
+    return float(max(rises))
 
 
 def is_even(power: Float64Array) -> bool:
@@ -120,18 +130,18 @@ def flat_power(power: Float64Array) -> Float64Array:
     """
     result = np.empty(power.shape[1])
     for measured in (HALF, ~HALF):
-        result[measured] = _flattest(power, COARSE & ~measured, FLAT_SHARE)[:, measured].mean(0)
+        result[measured] = flattest(power, COARSE & ~measured, FLAT_SHARE)[:, measured].mean(0)
     return result + (1e-9 * float(result.mean()) + 1e-300)
 
 
-def _flattest(power: Float64Array, judged_by: NDArray[np.bool_], share: float) -> Float64Array:
+def flattest(power: Float64Array, judged_by: NDArray[np.bool_], share: float) -> Float64Array:
     order = np.argsort(power[:, judged_by].sum(1), kind="stable")
     return power[order[: max(FEWEST_FLAT, int(share * len(power)))]]
 
 
 def _unevenness(power: Float64Array, flat: Float64Array, band: NDArray[np.bool_]) -> float:
     """How far `band` differs between flat patches beyond chance, as texture makes it."""
-    relative = _flattest(power, COARSE, 2 * FLAT_SHARE) / flat
+    relative = flattest(power, COARSE, 2 * FLAT_SHARE) / flat
     first, second = (np.log(relative[:, band & half].mean(1) + 1e-3) for half in (HALF, ~HALF))
     return float(np.sqrt(max(np.mean((first - first.mean()) * second), 0)))
 
