@@ -80,3 +80,11 @@ def test_memory_does_not_grow_with_the_z_step(rng):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] < 2 * peaks[1]
+
+
+@pytest.mark.parametrize("noise", [0.1, 0.4])
+def test_a_sponge_is_flagged(rng, noise):
+    z, y, _ = np.indices((24, 24, 80))
+    tube = np.hypot(z - 12, y - 12) < 5
+    flag = measure_vessels(tube * rng.normal(1, noise, tube.shape) > 0.5).summary["flag"]
+    assert ("porous" in flag) == (noise > 0.1)

@@ -1,5 +1,7 @@
 """Filling a mask's flaws. Its gaps are taken as runs along rows, far fewer than its pixels."""
 
+from itertools import product
+
 import numpy as np
 
 from napari_fovea.core.execution.parallel import kernel
@@ -8,6 +10,19 @@ from napari_fovea.vessels.measurement.rough_walls import root_of
 from napari_fovea.vessels.measurement.thinning import Places
 
 LARGEST_PINHOLE = 4
+# With lone holes in more than this share of a mask, its open pores add a fifth to its length.
+POROUS = 0.006
+
+
+def is_porous(mask: Mask) -> bool:
+    """Whether a volume is a sponge. In a plane, small holes may be gaps between capillaries."""
+    if mask.ndim != 3:
+        return False
+    inner = (slice(1, -1),) * 3
+    is_hole = ~mask[inner]
+    for axis, side in product(range(3), (slice(2, None), slice(-2))):
+        is_hole &= mask[*inner[:axis], side, *inner[axis + 1 :]]
+    return bool(np.count_nonzero(is_hole) > POROUS * np.count_nonzero(mask))
 
 
 def without_pinholes(mask: Mask) -> Mask:

@@ -26,10 +26,12 @@ from napari_fovea.core.parameters import Display, operation
 from napari_fovea.core.report import IMAGES, Report, flagged
 from napari_fovea.core.version import this_version
 from napari_fovea.vessels.measurement.frame import WORKING_BYTES, FrameMeasures, Row, measure_frame
+from napari_fovea.vessels.measurement.holes import is_porous
 
 EMPTY_MASK = "the mask is empty"
 EMPTY_REGION = "the region holds no pixel of the field of view"
 NO_FOVEAL_ZONE = "vessels surround no avascular zone near the middle"
+SPONGE = "the mask is porous, which adds false branches: denoise the image and segment it again"
 UNSIZED = "the pixel size along {} is unknown, so lengths are in pixels: give it"
 # In a mask, neighbouring pixels of a vessel seldom differ. In a picture they mostly do.
 MOST_CHANGES = 0.3
@@ -155,6 +157,7 @@ def measure_vessels(
         flag = flag or ("" if (vessels & seen).any() else EMPTY_MASK)
         if foveal_zone and measures.foveal_outline is None:
             flag = flag or NO_FOVEAL_ZONE
+        flag = flag or (SPONGE if is_porous(vessels & seen) else "")
         flags = flag, unsized and UNSIZED.format(" and ".join(unsized))
         summary["flag"] = "; ".join(filter(None, flags))
         pixel_size = " × ".join(f"{step:.6g}" for step in to_world.steps)
