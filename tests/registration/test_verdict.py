@@ -132,6 +132,9 @@ def test_a_blurred_slab_is_placed_whatever_its_header_says(rng, slices, degrees)
     inside = Affine.of(4 * np.eye(3), (2 * slices.start, 0, 0)).map_points(np.argwhere(pet > 0.1))
     misses = result.transform.map_points(inside) - truth.map_points(inside)
     assert np.linalg.norm(misses, axis=1).mean() < 2
+    if slices.stop - slices.start < 30:
+        assert miss(result.transform, truth, ct.shape, 2) < 1.6 * result.corner_error
+        assert "at the far corners" in result.report().summary
 
 
 def test_another_body_in_the_same_place_is_not_aligned():

@@ -18,6 +18,7 @@ from napari_fovea.registration.deformable.displacement import deform
 from napari_fovea.registration.deformable.quadratic import fit_quadratic
 from napari_fovea.registration.linear.final_refinement import (
     error_left,
+    leverage,
     metric_for,
     needed_model,
     on_whole_pixels,
@@ -45,6 +46,7 @@ class PairAlignment:
     """A mapping with both worlds in one unit, the verdict on it, and how well the images agree.
 
     `error` is the distance left between them, in that unit, or NaN if there is no telling.
+    Far beyond a small overlap it may be `leverage` times as much.
     """
 
     mapping: SpatialMap
@@ -54,6 +56,7 @@ class PairAlignment:
     metric: str = "none"
     error: float = float("nan")
     needed_model: str = ""
+    leverage: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -130,8 +133,9 @@ def align(pair: Pair, request: Request, start: Affine | None = None) -> PairAlig
     ):
         verdict, error = Verdict.MODEL_TOO_STIFF, distance(pose, richer, fits[0].fitter.places)
     error *= pose.scale if is_swapped else 1
+    far = leverage(fits[-1], searched.moving.frame) if model != "translation" else 1.0
     score = fits[-1].equations.score if best.is_same_contrast else score
-    return PairAlignment(either_way(pose), verdict, model, score, metric.name, error, needed)
+    return PairAlignment(either_way(pose), verdict, model, score, metric.name, error, needed, far)
 
 
 def align_at_equal_pixels(pair: Pair, request: Request, start: Affine | None) -> PairAlignment:

@@ -69,7 +69,8 @@ class Registered:
     estimated root mean square distance that is left between the images, in `error_unit`, or NaN if
     they were not matched. `message` puts the verdict in a sentence, and `advice` says what was
     changed or what to try. `model` and `measure` are the ones that were used. `accepted` is true
-    for a result that is not `reliable` and was asked for all the same.
+    for a result that is not `reliable` and was asked for all the same. Where the images overlap
+    only in part, `corner_error` is what the error may grow to at the far corners of the larger.
     """
 
     image: Image
@@ -83,6 +84,7 @@ class Registered:
     error_unit: str = PIXEL
     advice: str = ""
     accepted: bool = False
+    corner_error: float = float("nan")
 
     def report(self) -> Report:
         transform = self.transform
@@ -99,7 +101,12 @@ class Registered:
             + ".",
         ]
         if isfinite(self.error):
-            lines.append(f"Error left: about {float(f'{self.error:.2g}'):g} {self.error_unit}.")
+            near, far = (
+                f"{float(f'{length:.2g}'):g} {self.error_unit}"
+                for length in (self.error, self.corner_error)
+            )
+            beyond = f" where the images overlap, and perhaps {far} at the far corners"
+            lines.append(f"Error left: about {near}{beyond * (self.corner_error > self.error)}.")
         figures: dict[str, float | str] = {
             "score": float(self.score),
             "error": self.error,
@@ -243,6 +250,7 @@ def register(
         unit,
         advice,
         accepted=accept_doubtful and not reliable,
+        corner_error=error * found.leverage,
     )
 
 

@@ -21,6 +21,7 @@ RICHER_STEPS = 12
 # A misfit of this many pixels is too large for a finer level to measure.
 MEASURABLE = 0.3
 WHOLE_PIXEL = 0.02
+SMALL_OVERLAP = 0.6
 
 
 def metric_for(candidate: Candidate) -> Metric:
@@ -57,6 +58,28 @@ def error_left(fits: Sequence[Fit[Map]], scorer: PoseScorer) -> float:
     """The error of the last of these ever finer fits, by whichever measure reaches it."""
     coarse = (fit for fit in fits if fit.misfit > MEASURABLE * fit.fitter.fixed.spacing)
     return max(next(coarse, fits[-1]).error, scorer.regional_shift(fits[-1].pose))
+
+
+def leverage(fit: Fit[Affine], moving: Frame) -> float:
+    """How many times the error left a wrong turn would make at the larger image's corners.
+
+    It is 1 unless the images overlap in a small part of it, as a slab does with a whole scan.
+    """
+    fixed, found = fit.fitter.fixed, fit.equations
+    frames = (
+        (fixed, Affine.identity(fit.pose.ndim)),
+        (moving, fit.pose.inverse()),
+    )
+    volumes = [at.values.size * (pose @ at.to_world).scale ** pose.ndim for at, pose in frames]
+    shared = np.count_nonzero(found.pixels) / len(found.pixels) * volumes[0]
+    weights = np.abs(np.einsum("paa->p", found.hessian))
+    if shared > SMALL_OVERLAP * max(volumes) or not weights.any():
+        return 1.0
+    larger, pose = frames[int(np.argmax(volumes))]
+    centre = np.average(fit.fitter.places, 0, weights)
+    near = np.average(np.sum((fit.fitter.places - centre) ** 2, axis=1), 0, weights)
+    far = np.sum((pose.map_points(larger.corners) - centre) ** 2, axis=1).mean()
+    return float(np.sqrt(far / max(near, fixed.spacing**2)))
 
 
 def on_whole_pixels(pose: Affine, fixed: Frame, moving: Frame) -> Affine:
