@@ -50,7 +50,7 @@ def test_a_mirrored_16_bit_copy_in_channels_is_the_other_eye_in_world_units(phot
     assert other.fovea == pytest.approx((15 * found.fovea[0], 15 * (899 - found.fovea[1])), abs=120)
     rows = [measure_retina(x.mask, x.disc, fovea_mask=x.fovea_mask).summary for x in (found, other)]
     assert [row["eye"] for row in rows] == ["left", "right"]
-    assert rows[1]["crve"] == pytest.approx(15 * rows[0]["crve"], rel=0.12)
+    assert rows[1]["crve"] == pytest.approx(15 * rows[0]["crve"], rel=0.08)
 
 
 def test_a_photograph_stored_in_green_alone_is_read_as_grey(photograph, found):

@@ -7,7 +7,7 @@ from skimage import data
 from skimage.transform import downscale_local_mean
 from vessel_phantoms import bed, cover, dice, fluorescence, fundus, line, wave
 
-from napari_fovea import Image, measure_vessels, read, segment_vessels
+from napari_fovea import Image, measure_vessels, read, segment_retina, segment_vessels
 
 
 def summary_of(image):
@@ -20,12 +20,12 @@ def retina():
     return downscale_local_mean(data.retina()[:1408, :1408], (2, 2, 1))
 
 
-@pytest.mark.parametrize("width", [4, 7, 12, 20, 40])
+@pytest.mark.parametrize("width", [3, 4, 7, 12, 20, 40])
 def test_rendered_vessels_have_their_known_width(width):
     curves = [wave((at, -10), (at + 20, 330), 12) for at in (70, 220)]
     summary = summary_of(fluorescence(cover(curves, width / 2, (320, 320))))
     assert summary["segments"] == 2
-    assert summary["mean_diameter"] == pytest.approx(width, rel=0.05, abs=0.8)
+    assert summary["mean_diameter"] == pytest.approx(width, rel=0.03, abs=0.4)
 
 
 @pytest.mark.parametrize("width", [4, 7, 11])
@@ -35,10 +35,7 @@ def test_vessels_rendered_in_a_fundus_have_their_known_width(width, rng):
     vessels = cover(curves, width / 2, radius.shape)
     pixels = (220, 120, 50) - ndi.gaussian_filter(vessels, 0.8)[..., None] * (18, 30, 8)
     photograph = rng.normal(pixels, 1.5) * (radius < 323)[..., None]
-    summary = summary_of(photograph)
-    # The finest fill too little of the field for a retina, and may be flagged instead.
-    if width > 4 or not summary["flag"]:
-        assert summary["mean_diameter"] == pytest.approx(width, abs=1.2)
+    assert summary_of(photograph)["mean_diameter"] == pytest.approx(width, rel=0.05, abs=0.3)
 
 
 def test_half_the_size_or_another_exposure_measures_the_same(retina):
@@ -55,7 +52,7 @@ def test_a_network_that_bleaches_by_half_keeps_its_length_and_diameter():
     summary = summary_of(Image(np.stack(frames), "TYX"))
     lengths, diameters = summary["total_length"], summary["mean_diameter"]
     assert lengths == pytest.approx([lengths[0]] * 4, rel=0.03)
-    assert diameters == pytest.approx([diameters[0]] * 4, abs=0.8)
+    assert diameters == pytest.approx([diameters[0]] * 4, rel=0.03)
 
 
 def test_a_volume_that_fades_with_depth_is_solid_to_the_bottom():
@@ -71,6 +68,14 @@ def test_a_volume_that_fades_with_depth_is_solid_to_the_bottom():
     assert mask[ndi.binary_erosion(wide == 1, iterations=2)].mean() > 0.97
     diameters = measure_vessels(result.mask).segments["diameter"]
     assert sorted(diameters) == pytest.approx([7, 26], rel=0.12)
+
+
+@pytest.mark.parametrize("width", [5, 8, 16])
+def test_vessels_in_a_volume_have_their_known_width(width):
+    curves = [line((20, 20, -5), (34, 30, 120)), line((20, 80, -5), (34, 70, 120))]
+    vessels = cover(curves, width / 2, (28, 104, 104), (2, 1, 1))
+    summary = summary_of(Image(fluorescence(vessels), spacing=(2, 1, 1)))
+    assert summary["mean_diameter"] == pytest.approx(width, rel=0.05, abs=0.5)
 
 
 @pytest.mark.parametrize(("sideways", "radius"), [(0, 2.5), (0, 5), (30, 2.5), (60, 2.5)])
@@ -108,6 +113,13 @@ def test_hopeless_photographs_are_flagged_with_the_reason(retina, rng):
         assert reason in summary["flag"]
         assert summary["total_length"] is None
     assert summary_of(retina)["flag"] == ""
+
+
+@pytest.mark.parametrize("blur", [4, 5, 6])
+@pytest.mark.parametrize("segment", [segment_vessels, segment_retina])
+def test_blur_is_not_taken_for_a_narrower_field(retina, segment, blur):
+    mask = segment(ndi.gaussian_filter(retina, (blur, blur, 0))).mask
+    assert "no sharp walls" in mask.flags[0, 0]
 
 
 def test_a_half_veiled_retina_is_flagged_or_keeps_its_length(retina, rng):

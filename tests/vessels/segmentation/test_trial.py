@@ -19,7 +19,7 @@ def test_a_retina_gives_one_mask_in_any_colour(tint):
     tinted = crop[..., 1:2] * tint if tint == (1, 1, 1) else crop * tint
     result = segment_vessels(tinted)
     assert (result.scenes[0].kind, result.scenes[0].vessels) == ("fundus", "dark")
-    assert dice(result.mask, segment_vessels(crop).mask) > 0.92
+    assert dice(result.mask, segment_vessels(crop).mask) > 0.95
 
 
 def test_a_retina_with_bright_vessels_is_known():
@@ -71,14 +71,14 @@ def test_a_collimator_is_no_vessel(opening, rng):
 
 @pytest.mark.parametrize("sign", [1, -1])
 @pytest.mark.parametrize(("step", "radius"), [(14, 6), (22, 9), (40, 17)])
-def test_packed_nuclei_give_no_vessels_or_a_flag(step, radius, sign, rng):
+def test_packed_nuclei_give_no_vessels_and_a_flag(step, radius, sign, rng):
     centres = np.argwhere(np.ones((256 // step + 2,) * 2)) * step
     centres = centres + rng.uniform(-step / 8, step / 8, centres.shape)
     mask = segment_vessels(
         500 + sign * fluorescence(distance_to([centres], (256, 256)) < radius).astype(int)
     ).mask
     assert "no vessels" in mask.flags[0, 0]
-    assert sign < 0 or np.mean(mask) < 0.03
+    assert np.mean(mask) < 0.03
 
 
 def test_parallel_vessels_are_no_packed_cells():
@@ -88,18 +88,30 @@ def test_parallel_vessels_are_no_packed_cells():
     assert dice(mask, vessels > 0.5) > 0.85
 
 
+@pytest.mark.parametrize("step", [20, 32])
+def test_a_square_grid_of_channels_is_no_packed_cells(step):
+    vessels = (ROWS % step < 5) | (COLUMNS % step < 5)
+    mask = segment_vessels(fluorescence(vessels)).mask
+    assert not mask.flags
+    assert dice(mask, vessels) > 0.9
+
+
+def test_dark_vessels_are_whole_under_lighting_that_outweighs_them(rng):
+    vessels = bed(256)
+    light = 200 * (1 - (ROWS**2 + COLUMNS**2) / 256**2) * (1 - 0.1 * vessels)
+    assert dice(segment_vessels(rng.normal(light, 1)).mask, vessels > 0.5) > 0.9
+
+
 def test_very_wide_vessels_are_solid():
     vessels = cover([wave((at, -50), (at + 60, 950), 40) for at in (200, 600)], 35, (900, 900))
     result = segment_vessels(fluorescence(vessels))
     assert dice(result.mask, vessels > 0.5) > 0.93
 
 
-@pytest.mark.parametrize("width", [40, 55])
+@pytest.mark.parametrize("width", [40, 80, 120])
 def test_a_wide_vessel_among_capillaries_is_solid(width):
-    trunk, capillaries = (
-        cover([wave((250, -50), (310, 560), 30)], width / 2 - 1, (512, 512)),
-        bed(512),
-    )
+    trunk = cover([wave((250, -90), (310, 600), 30)], width / 2, (512, 512))
+    capillaries = bed(512)
     mask = np.asarray(segment_vessels(fluorescence(np.maximum(trunk, 0.8 * capillaries))).mask)
     assert mask[trunk > 0.5].mean() > 0.9
     assert mask[capillaries > 0.5].mean() > 0.9

@@ -5,7 +5,7 @@ from scipy import ndimage as ndi
 
 from napari_fovea.core.execution.progress import checkpoint
 from napari_fovea.core.image.arrays import Float32Array, Mask
-from napari_fovea.vessels.segmentation.scene import Scene
+from napari_fovea.vessels.segmentation.scene import RIM, Scene
 
 # In working pixels.
 SMALLEST_AREA = 40
@@ -15,6 +15,14 @@ def as_vesselness(strength: Float32Array, faint: float, clear: float) -> Float32
     """`strength` from 0 to 1, on which the default thresholds fall at `faint` and `clear`."""
     levels = (0, faint, clear, 3 * clear - 2 * faint)
     return np.interp(strength, levels, (0, 0.5, 0.75, 1)).astype(np.float32)
+
+
+def without_rim(vesselness: Float32Array, inside: Mask) -> Float32Array:
+    """A vessel may run on from `inside` through the rim of the field. The rim itself is none."""
+    if inside.all():
+        return vesselness
+    reach = ndi.maximum_filter(vesselness * inside, 2 * int(RIM) + 1, axes=(-2, -1))
+    return np.minimum(vesselness, reach)
 
 
 def binarise(vesselness: Float32Array, sensitivity: float, scene: Scene) -> Mask:

@@ -62,27 +62,34 @@ def as_retina(patch: Patch, levels: Scale) -> RetinaLogits:
 
 def as_plane(patch: Patch, levels: Scale) -> Float32Array:
     """The plane network's logits."""
-    return np.asarray(_logits(PLANE_MODEL, _continued(patch, levels))[0])
+    slab = Patch(patch.values[None], patch.field[None])
+    return np.asarray(_logits(PLANE_MODEL, _continued(slab, levels)[0])[0])
 
 
 def as_volume(slab: Patch, levels: Scale, z_step: float) -> Float32Array:
     """The volume network's logits."""
-    volume = np.stack([_continued(patch, levels) for patch in map(Patch, *slab)])
+    volume = _continued(slab, levels)
     wall, outline = _logits(VOLUME_MODEL, volume, z_step=np.array([z_step], np.float32))
     return np.asarray(wall + OUTLINE_SHARE * (outline - wall))
 
 
-def _continued(patch: Patch, levels: Scale) -> Float32Array:
-    """With the dark beyond the field filled in, or an organ's lobe would pass for a wide vessel."""
-    values, field = levels.normalise(patch.values), patch.field
+def _continued(slab: Patch, levels: Scale) -> Float32Array:
+    """With the dark beyond the field filled in, or an organ's lobe would pass for a wide vessel.
+
+    The filling is as noisy as the field, since more noise is a sign of more light.
+    """
+    values, field = levels.normalise(slab.values), slab.field
     if field.all():
         return values
-    around = local_mean(values, field, CONTINUATION)
+    around = np.stack([local_mean(*each, CONTINUATION) for each in zip(values, field, strict=True)])
+    steps = np.abs(np.diff(values[:, ::4])[field[:, ::4, 1:]])
+    if steps.size:
+        around += np.median(steps) * np.random.default_rng(0).standard_normal(around.shape, "f")
     return np.where(field, values, np.maximum(values, around))
 
 
 def _logits(model: Path, values: Float32Array, **settings: Float32Array) -> Float32Array:
-    """Those of the true wall, and of the wider outline that people trace."""
+    """Those of the wall and, in a volume, of the wider outline that people trace."""
     strides = STRIDES[-values.ndim :]
     extra = [(0, -side % stride) for side, stride in zip(values.shape, strides, strict=True)]
     inputs = {"image": np.pad(values, extra, "symmetric")[None, None], **settings}

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import ndimage as ndi
 from scipy.special import expit
 
 from napari_fovea.core.execution.progress import checkpoint
@@ -21,8 +20,6 @@ from napari_fovea.vessels.segmentation.scene import Patch, Scene
 # In working pixels: the side of a patch, and the side and depth of a volume's slab.
 PATCH_SIDE, SLAB = 224, (128, 16)
 SURE, POSSIBLE = 0.9, 0.1
-# Packed cells: how many there must be, how alike in radius, and the share that their middles fill.
-FEWEST_CELLS, DISC_FIT, MOST_CORE = 12, 0.85, 0.09
 
 
 @dataclass(frozen=True)
@@ -79,24 +76,6 @@ class Reading:
         depth = thin(self.vesselness > 0.5)
         radii = depth[depth > 0]
         return float(np.percentile(radii, 95)) if len(radii) > PATCH_SIDE / 2 else None
-
-    @property
-    def disc_share(self) -> float:
-        """The share of the tissue that lies in equal discs, as it does if that is packed cells.
-
-        Their gaps form a network too. The meshes of a capillary bed have corners and many sizes.
-        """
-        depth = np.asarray(ndi.distance_transform_edt(self.vesselness <= 0.5), np.float32)
-        peaks = depth[(depth == ndi.maximum_filter(depth, 7)) & (depth > 1)]
-        if len(peaks) < FEWEST_CELLS:
-            return 0.0
-        radius = float(np.median(peaks))
-        if np.mean(depth > DISC_FIT * radius) > MOST_CORE:  # Bands between parallel vessels.
-            return 0.0
-        near = ndi.distance_transform_edt(depth < DISC_FIT * radius) <= DISC_FIT * radius + 0.5
-        if depth.max() >= (larger := radius / DISC_FIT**2):
-            near &= ndi.distance_transform_edt(depth < larger) > larger
-        return float(np.mean(near[depth > 0]))
 
     @property
     def _area(self) -> int:

@@ -50,7 +50,7 @@ class Scene:
 
     `vessel_width` is in the image's pixels, and `zoom` takes Z, Y and X to the working size, at
     which slices lie `z_step` apart, or 0 if that is unknown. `sample` is the colour that is used,
-    though a retina that `has_colour` is read in all. `spot` is where there is most detail.
+    and `spot` is where there is most detail.
     Working values reach the networks through `levels`. For phase congruency, `typical` is their
     usual deviation from the surroundings and `brightness` their mean. `doubt` says why the mask
     must not be trusted.
@@ -70,6 +70,11 @@ class Scene:
     typical: float = 0.0
     brightness: float = 0.0
     doubt: str = ""
+
+    @property
+    def is_read_in_colour(self) -> bool:
+        """By the network, which takes any other image in one `sample`."""
+        return self.has_colour and (self.kind, self.vessels) == ("fundus", "dark")
 
     def with_width(self, vessel_width: float, grid: Grid) -> "Scene":
         """With the zoom that makes working pixels square, and slices no closer than that."""

@@ -19,7 +19,7 @@ from napari_fovea.core.image.sampling import unit_scale
 from napari_fovea.core.numerics.resize import resize
 from napari_fovea.core.parameters import Display, operation
 from napari_fovea.vessels.segmentation import phase
-from napari_fovea.vessels.segmentation.binarise import as_vesselness, binarise
+from napari_fovea.vessels.segmentation.binarise import as_vesselness, binarise, without_rim
 from napari_fovea.vessels.segmentation.clustering import class_boundaries
 from napari_fovea.vessels.segmentation.network import levels_of, network_vesselness
 from napari_fovea.vessels.segmentation.outline import FieldFinder, Outline
@@ -39,8 +39,6 @@ BLOCK_SIDE, BLOCK_HALO = (48, 512, 512), (8, 64, 64)
 LARGEST_TILE_SIDE = 4096
 # Clustering splits any image, also one of noise alone. These are the lowest class boundaries.
 LEAST_FAINT, LEAST_CLEAR = 0.05, 0.2
-# Short of clear: a vessel may run through the rim of the field, but the rim itself is none.
-MOST_AT_RIM = 0.7
 
 _PHASE_ONLY = Display(advanced=True, only_with=("method", ("phase",)))
 
@@ -150,6 +148,8 @@ class _Work:
 
     def estimate(self, finder: FieldFinder, scene: Scene) -> _Estimate:
         scene = scene if self.mask_field else replace(scene, outline=Outline())
+        if self.method == "network" and scene.is_read_in_colour:
+            return _Estimate(scene)
         patches = sample_patches(finder, scene)
         if self.method == "network":
             return _Estimate(replace(scene, levels=levels_of(patches)))
@@ -165,13 +165,12 @@ class _Work:
     def apply(self, estimate: _Estimate, block: driver.Block) -> list[NDArray[Any]]:
         scene, shape = estimate.scene, (1, *block.shape)[-3:]
         channel = self.finders[block.position["C"]].channel
-        is_retina = self.method == "network" and (scene.kind, scene.vessels) == ("fundus", "dark")
-        used = channel if is_retina and scene.has_colour else channel.select({"S": scene.sample})
+        in_colour = self.method == "network" and scene.is_read_in_colour
+        used = channel if in_colour else channel.select({"S": scene.sample})
         samples, field = block.read(used, scene.scale)[0], self._field(scene, block)
         colours, inside = scene.working(samples.reshape(-1, *shape), field.reshape(shape))
         if self.method == "network":
-            found = network_vesselness(colours, inside, scene)
-            np.minimum(found, MOST_AT_RIM, out=found, where=~inside)
+            found = without_rim(network_vesselness(colours, inside, scene), inside)
         else:
             patches = list(map(Patch, colours[0], inside))
             strength = np.stack(staged_map(lambda patch: self._strength(patch, scene), patches))

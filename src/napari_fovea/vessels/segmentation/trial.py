@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import product
-from math import hypot, log
+from math import hypot, inf, log
 from typing import Literal
 
-from napari_fovea.vessels.retina.segmentation.views import SMALLEST_ROUND
 from napari_fovea.vessels.segmentation.outline import LARGEST_PHOTOGRAPH, FieldFinder
 from napari_fovea.vessels.segmentation.quality import NOT_VESSELS
 from napari_fovea.vessels.segmentation.reading import Reading
@@ -19,8 +18,6 @@ SHRINKINGS, SMALLEST_PATCH = (1, 0.5, 2, 4, 8), 96
 LEAST_EVIDENCE, PLAIN_EVIDENCE = 0.005, 0.02
 # The scale nearest the image's own is taken that has this share of the best one's evidence.
 ENOUGH_SHARE = 0.3
-# With more, what was found is the gaps between cells, unless the user has given its sign.
-MOST_DISC_SHARE = 0.85
 # At the right sign and scale the retinal network is at least this clear.
 PLAIN_CLARITY = 0.25
 # With neither colour nor a round field it must be surer, since an X-ray angiogram looks alike.
@@ -91,10 +88,7 @@ class _Trial:
             if any(one.evidence > PLAIN_EVIDENCE for one in pair):
                 break
         best = max(readings, key=lambda reading: reading.evidence)
-        is_plane = best.scene.kind != "volume"
-        if best.evidence > LEAST_EVIDENCE and not (
-            is_plane and self.signs[1:] and best.disc_share > MOST_DISC_SHARE
-        ):
+        if best.evidence > LEAST_EVIDENCE:
             alike = (one for one in readings if one.scene.vessels == best.scene.vessels)
             enough = (one for one in alike if one.evidence >= ENOUGH_SHARE * best.evidence)
             return min(
@@ -102,7 +96,7 @@ class _Trial:
                 key=lambda one: (abs(log(one.scene.vessel_width / WORKING_WIDTH)), -one.evidence),
             )
         # A few slabs say little of a large volume, whose finished mask is judged instead.
-        doubt = NOT_VESSELS if is_plane else ""
+        doubt = "" if best.scene.kind == "volume" else NOT_VESSELS
         return replace(readings[0], scene=replace(readings[0].scene, doubt=doubt))
 
     def _each_place_and_scale(self) -> Iterator[list[Reading]]:
@@ -111,12 +105,14 @@ class _Trial:
         most = max(min(grid.sizes("YX")) / SMALLEST_PATCH, 1)
         # Enlarged, a volume would cost eight times as much.
         least = 1 if start.kind == "volume" else 0
+        samples = {"bright": start.sample, "dark": self.survey.green}
         widths = [WORKING_WIDTH * factor for factor in SHRINKINGS if least <= factor <= most]
         for width, spot in product(
             [self.given_width] if self.given_width else widths, self.survey.spots
         ):
             yield [
-                self._read(replace(start, spot=spot, vessels=sign), width) for sign in self.signs
+                self._read(replace(start, spot=spot, vessels=sign, sample=samples[sign]), width)
+                for sign in self.signs
             ]
 
     def _at_usual_width(self, reading: Reading) -> Reading:
@@ -151,5 +147,6 @@ def _better_width(reading: Reading) -> float | None:
     """The width at which a fundus's vessels would have their usual radius, if that is far off."""
     width, radius = reading.scene.vessel_width, reading.widest_radius or WIDEST_RADIUS
     wanted = max(width * radius / WIDEST_RADIUS, min(width, WORKING_WIDTH))
-    most = 1 / SMALLEST_ROUND if reading.scene.outline.rim == "round" else SCALE_TOLERANCE
+    # Blur also widens vessels, and shrinking a whole photograph would hide it.
+    most = inf if reading.scene.outline.rim == "round" else SCALE_TOLERANCE
     return None if 1 / SCALE_TOLERANCE < wanted / width < most else wanted

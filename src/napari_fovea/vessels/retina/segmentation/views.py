@@ -18,10 +18,10 @@ from napari_fovea.vessels.retina.network import FIELD_DIAMETER, RetinaLogits, re
 RIM = 0.005
 # The radius in pixels of the widest twentieth of the vessels, in a field of FIELD_DIAMETER.
 USUAL_RADIUS, WIDEST_PERCENTILE = 4.6, 95
+# The optic disc's diameter there.
+USUAL_DISC = 115
 # The network reads as well at this factor more or less.
 SCALE_TOLERANCE = 1.5
-# Blur also widens vessels, and shrinking would hide it. A round field is shrunk only below this.
-SMALLEST_ROUND = 0.5
 LONGEST_SIDE, SHORTEST_SIDE, LARGEST_ZOOM = 2048, 128, 2.5
 # What is tried if the usual reading shows no retina: an angiogram, a crop and a wide field.
 OTHER_READINGS = ((1.0, True), (0.4, False), (2.0, False))
@@ -81,6 +81,10 @@ class View:
         return float(self.prior * sure * expit(self.logits.fundus[self.field]).mean())
 
     @property
+    def disc_diameter(self) -> float:
+        return float(2 * np.sqrt(np.count_nonzero(self.logits.disc[self.field] > 0) / np.pi))
+
+    @property
     def is_retina(self) -> bool:
         return self.evidence > LEAST_EVIDENCE
 
@@ -132,16 +136,13 @@ def best_view(fundus: Fundus) -> View:
         factor = USUAL_RADIUS / float(np.percentile(skeleton[skeleton > 0], WIDEST_PERCENTILE))
         rows = len(view.field)
         shape = fundus.shape_at(factor * rows / len(fundus.field) / fundus.aspect[0])
-        if (
-            (SMALLEST_ROUND if fundus.is_round else 1 / SCALE_TOLERANCE)
-            < shape[0] / rows
-            < SCALE_TOLERANCE
-        ):
+        # Blur also widens vessels, and shrinking would hide it. It leaves the disc as it is.
+        may_shrink = not fundus.is_round or view.disc_diameter > SCALE_TOLERANCE * USUAL_DISC
+        if (1 / SCALE_TOLERANCE if may_shrink else 0) < shape[0] / rows < SCALE_TOLERANCE:
             break
-        if (other := _view(fundus, shape, view.is_inverted)).is_retina:
-            view = other
-        else:
+        if not (other := _view(fundus, shape, view.is_inverted)).is_retina:
             break
+        view = other
     return view
 
 
