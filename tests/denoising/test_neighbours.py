@@ -189,12 +189,13 @@ def test_gaps_and_cosmic_rays_stay_in_their_frames(rng):
 
 @pytest.mark.parametrize("height", [8, 500])
 def test_a_flash_keeps_its_size_and_stays_in_its_frame(rng, height):
-    still = ndi.gaussian_filter(SCENE, 1) + rng.normal(0, 0.1, (11, *SCENE.shape))
+    # Three takes, since the noise under nine faint spots moves their sum by a few percent.
+    takes = ndi.gaussian_filter(SCENE, 1) + rng.normal(0, 0.1, (3, 11, *SCENE.shape))
     flash = 0.1 * height * sum(spot(row, column) for row in (16, 48, 80) for column in (16, 48, 80))
-    lit = still + flash * (np.arange(11) == 5)[:, None, None]
-    near = flash > 0.005 * flash.max()
-    shares = (denoised(lit) - denoised(still))[:, near].sum(1) / flash[near].sum()
-    np.testing.assert_allclose(shares, np.arange(11) == 5, atol=0.05)
+    is_lit, near = np.arange(11) == 5, flash > 0.005 * flash.max()
+    added = [denoised(still + flash * is_lit[:, None, None]) - denoised(still) for still in takes]
+    shares = np.mean(added, 0)[:, near].sum(1) / flash[near].sum()
+    np.testing.assert_allclose(shares, is_lit, atol=0.05)
 
 
 def test_a_moving_spot_leaves_no_trail(rng):

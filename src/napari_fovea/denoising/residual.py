@@ -15,8 +15,8 @@ HOT_HEIGHT = 12.0
 HOT_ISOLATION = 4.0
 BLOCK = STRIDE, STRIDE
 CONSTANT_SIDE = 2 * STRIDE - 1
-# The distance over which brightness is held, in pixels.
-BRIGHTNESS_BLUR = 12.0
+# The distance over which brightness is held, in pixels. Noise that is coarser than this stays.
+BRIGHTNESS_BLUR = 16.0
 # The neighbours' pattern is blurred by the first, and its strength is held over the second.
 PATTERN_BLUR = 1.0
 PATTERN_REACH = 4.5
