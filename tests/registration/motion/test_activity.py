@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
+from scipy import ndimage as ndi
 
-from napari_fovea import stabilize
+from napari_fovea import Image, stabilize
 
 SIDE, FRAMES = 128, 16
 Y, X = np.indices((SIDE, SIDE))
@@ -129,3 +130,75 @@ def test_saturated_beads_are_not_a_caption(rng):
     beads = 2000 * spots(rng.uniform(10, 118, (8, 2)), 1.5).sum(axis=0)
     crawling = 100 * spots(30 + TIMES[:, 0] * (2, 3), 4)
     assert misses(stabilize(rng.poisson(10 + beads + crawling).clip(0, 255))).max() < 0.3
+
+
+def dusty(rng, scene, count=50):
+    shadows = spots(rng.uniform(0, SIDE, (count, 2)), 2.5).max(axis=0)
+    return rng.poisson(1000 * (1 + 0.15 * scene) * (1 - shadows / 2))
+
+
+def blurred_letters(rng, scene):
+    """As lossy compression leaves a caption: no pixel of it is the same in two frames."""
+    letters = np.kron(rng.random((32, 32)) < 0.25, np.ones((4, 4))) * (Y > 40)
+    return rng.normal((40 + 30 * scene) * (1 - letters) + 255 * letters, 3)
+
+
+FIXED_LAYERS = {
+    "a sensor's pattern": lambda rng, scene: rng.normal(
+        100 + 8 * scene + rng.normal(0, 6, Y.shape), 1
+    ),
+    "a smooth pattern": lambda rng, scene: rng.normal(
+        100 + 8 * scene + ndi.gaussian_filter(rng.normal(0, 8, Y.shape), 1), 1
+    ),
+    "heavy dust": dusty,
+    "a compressed caption": blurred_letters,
+}
+
+
+@pytest.mark.parametrize("length", [0, 3, 10])
+@pytest.mark.parametrize("kind", FIXED_LAYERS)
+def test_a_drift_is_found_under_a_stronger_fixed_layer(rng, kind, length):
+    path = np.linspace(0, length, FRAMES)[:, None] * (0.6, -0.8)
+    result = stabilize(FIXED_LAYERS[kind](rng, cells(rng, path)))
+    assert result.lost == ()
+    assert result.is_ambiguous == (length > 0 and "sensor" not in kind)
+    # Bright letters over bright cells could as well be resting cells among crawling ones.
+    assert misses(result, path).max() < 0.6 or (length and "caption" in kind)
+
+
+@pytest.mark.parametrize("axes", ["TYX", "TZYX"])
+def test_dust_holds_neither_a_long_movie_nor_a_volume(rng, axes):
+    path = np.linspace(0, 6, 50)[:, None] * (0.6, -0.8)
+    movie = dusty(rng, cells(rng, path))
+    if "Z" in axes:
+        movie = rng.poisson(movie[:, None] * np.hanning(7)[1:-1, None, None])
+    shifts = stabilize(Image(movie, axes, [1] * (len(axes) - 2) + [0.5, 0.5])).transforms.shifts
+    assert np.abs(2 * shifts[:, -2:] - path).max() < 0.6
+
+
+def test_what_moves_in_one_part_alone_is_flagged_and_not_followed(rng):
+    blood = (np.abs(Y - 60) < 8) * cells(rng, TIMES[:, 0] * (0, 1), 200)
+    result = stabilize(rng.poisson(10 + 100 * cells(rng) + 60 * blood))
+    assert misses(result).max() < 0.5
+    assert "check that the specimen stands still" in result.report().warning
+
+
+def test_a_few_cells_that_crawl_one_way_are_not_followed(rng):
+    centres, steps = rng.uniform(0, SIDE, (10, 2)), rng.normal((0, 0.5), 0.1, (10, 2))
+    crawling = np.array([spots(centres + time * steps).sum(axis=0) for time in range(FRAMES)])
+    assert misses(stabilize(rng.poisson(10 + 60 * (cells(rng) + crawling)))).max() < 0.75
+
+
+def test_a_narrow_strip_is_split_although_its_halves_have_fewer_frequencies(rng):
+    path = TIMES[:, 0] * (0, 0.4)
+    movie = FIXED_LAYERS["a smooth pattern"](rng, cells(rng, path, 120))
+    assert misses(stabilize(movie[:, :33]), path).max() < 0.75
+
+
+@pytest.mark.parametrize("length", [0, 4])
+def test_fading_and_a_change_of_focus_hide_no_drift(rng, length):
+    path = np.linspace(0, length, FRAMES)[:, None] * (0.6, -0.8)
+    movie = [ndi.gaussian_filter(frame, time / 6) for time, frame in enumerate(cells(rng, path))]
+    result = stabilize(rng.poisson(10 + 600 * 0.95**TIMES * movie))
+    assert not result.report().warning
+    assert misses(result, path).max() < 0.3

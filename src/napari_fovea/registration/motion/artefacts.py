@@ -58,12 +58,14 @@ def sensor_pattern(frames: Float32Array) -> tuple[Float32Array | None, float]:
     return offsets if offsets.any() else None, float(passed * variance)
 
 
-def fitted_pattern(frames: Float32Array, poses: Float64Array, level: Level) -> Float32Array:
+def fitted_pattern(
+    frames: Float32Array, poses: Float64Array, level: Level, start: Float32Array
+) -> Float32Array:
     """What stays in the pixels while the specimen moves by `poses`, by alternating least squares.
 
-    Whatever the moves are too small to tell from the specimen is left to the specimen.
+    Whatever the moves are too small to tell from the specimen stays as it is in `start`.
     """
-    pattern, back = np.zeros(level.shape, np.float32), np.linalg.inv(poses).astype(np.float64)
+    pattern, back = start, np.linalg.inv(poses).astype(np.float64)
     for _ in range(PATTERN_ROUNDS):
         specimen, rest = RunningMean(level), RunningMean(level)
         specimen.follow(poses[len(poses) // 2])

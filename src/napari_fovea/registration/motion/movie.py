@@ -5,34 +5,33 @@ from collections.abc import Sequence
 import numpy as np
 
 from napari_fovea.core.execution.progress import stage
-from napari_fovea.core.image.sampling import spread
 from napari_fovea.core.numerics.transforms import Affine, Float64Array, SpatialMap
-from napari_fovea.registration.motion.artefacts import fitted_pattern
-from napari_fovea.registration.motion.fitting import Poses, RigidFitter, RigidModel
-from napari_fovea.registration.motion.refinement import filled_in, refine
+from napari_fovea.registration.motion.fitting import Poses, RigidModel
+from napari_fovea.registration.motion.passes import followed, without_fixed_layer
+from napari_fovea.registration.motion.refinement import filled_in
 from napari_fovea.registration.motion.series import FrameSeries, Level
-from napari_fovea.registration.motion.survey import MovieSurvey, survey
+from napari_fovea.registration.motion.survey import survey
 from napari_fovea.registration.motion.tissue import bend
-from napari_fovea.registration.motion.tracking import Track, track
 
 # In standard errors: a smaller move explains a frame no better than leaving it.
 SIGNIFICANT = 1.5
 # In pixels: a move this close to whole pixels is made so, and then copies values exactly.
 WHOLE_PIXEL = 0.03
-# A sensor's pattern is fitted to at most so many frames, and pixels.
-PATTERN_FRAMES, PATTERN_PIXELS = 64, 1 << 24
 
 
 def follow_movie(
     series: FrameSeries, model: RigidModel, bends: bool, patch_size: float | None
-) -> tuple[Poses, Sequence[SpatialMap]]:
-    """Each frame's rigid pose, and its whole map from the first frame, which `bends` if asked."""
+) -> tuple[Poses, Sequence[SpatialMap], bool]:
+    """Each frame's rigid pose, and its whole map from the first frame, which `bends` if asked.
+
+    The last value says that either of two layers, one fixed to the pixels, could be the specimen.
+    """
     seen, share = survey(series, model), 0.2 if bends else 1
-    with stage(0, share / 2 if seen.hides_pattern else share):
-        found = _followed(seen, model)
-    if seen.hides_pattern:
-        with stage(share / 2, share):
-            found = _without_pattern(seen, found, model)
+    first = share * (0.5 if seen.hides_pattern else 0.9)
+    with stage(0, first):
+        found = followed(seen, model)
+    with stage(first, share):
+        seen, found, is_ambiguous = without_fixed_layer(seen, found, model)
     poses, matrices = found.poses, filled_in(found.poses, seen.level.centre)
     maps: Sequence[SpatialMap]
     if bends and poses.is_located.any():
@@ -43,33 +42,7 @@ def follow_movie(
     # Each scene stands still in itself, but nothing ties the shorter ones to the longest.
     scenes = np.searchsorted(found.scenes, np.arange(series.count), "right")
     poses.errors[scenes != np.bincount(scenes, poses.is_located).argmax()] = np.inf
-    return poses, maps
-
-
-def _followed(seen: MovieSurvey, model: RigidModel) -> Track:
-    level, fitter = seen.level, RigidFitter(seen.level, model)
-    with stage(0, 0.5):
-        found = track(lambda *ends: seen.levelled(range(*ends), level), seen.series.count, fitter)
-    with stage(0.5, 1):
-        refine(seen, found, model)
-    return found
-
-
-def _without_pattern(seen: MovieSurvey, found: Track, model: RigidModel) -> Track:
-    """Followed again, less the sensor's pattern that the moves reveal, unless that loses frames."""
-    located, finest = np.flatnonzero(found.poses.is_located), seen.series.levels[0]
-    if len(located) < 2 or len(found.scenes) > 1:
-        return found
-    most = min(max(PATTERN_PIXELS // finest.pixels, 2), PATTERN_FRAMES)
-    frames = located[spread(len(located), most)]
-    values = seen.series.read(frames.tolist(), finest)
-    pattern = fitted_pattern(values, found.poses.matrices[frames], finest)
-    again = _followed(survey(seen.series, model, pattern, seen.caption), model)
-    if again.poses.is_located.sum() < len(located):
-        return found
-    # The pattern has taken up some of the first poses' error, which the second ones cannot show.
-    np.maximum(again.poses.errors, np.median(found.poses.errors[located]), out=again.poses.errors)
-    return again
+    return poses, maps, is_ambiguous
 
 
 def _simplest(matrices: Float64Array, errors: Float64Array, level: Level) -> Float64Array:

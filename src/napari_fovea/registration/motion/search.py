@@ -112,15 +112,15 @@ def _has_jumped(
     gains = frame * (moved - stayed)
     for axis, length in enumerate(frame.shape):
         gains = np.add.reduceat(gains, np.arange(0, length, SIDE), axis)
-    if _t_statistic(gains) < LEAST_GAIN:
+    if t_statistic(gains) < LEAST_GAIN:
         return False
     # The bright structures and the dark ones are counted apart: a spot has one of each.
     labels = (ndi.label(sign * moved > STRUCTURE * np.abs(moved).max())[0] for sign in (1, -1))
     sums = (np.bincount(each.ravel(), (frame * moved).ravel())[1:] for each in labels)
-    return bool(min(map(_t_statistic, sums)) > np.sqrt(FEWEST_STRUCTURES))
+    return bool(min(map(t_statistic, sums)) > np.sqrt(FEWEST_STRUCTURES))
 
 
-def _t_statistic(values: NDArray[Any]) -> float:
+def t_statistic(values: NDArray[Any]) -> float:
     """At most the square root of their number."""
     return float(values.sum() / np.sqrt((values**2).sum() + 1e-12))
 

@@ -35,6 +35,11 @@ if TYPE_CHECKING:
 DriftModel = Literal["auto", "translation", "rigid", "deformable"]
 
 MOST_FRAMES_NAMED = 8
+TWO_LAYERS = (
+    "Part of the picture moves as one while another stays in its pixels, as dust, a caption or "
+    "resting cells do, so check that the specimen stands still. If not, crop to it, divide by a "
+    "picture of an empty field, or choose another channel."
+)
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,8 @@ class Stabilized:
 
     `lost` lists the frames whose place could not be told. They lie on the path between their
     neighbours, and their `scores` and `errors` (standard errors, in world units) are NaN.
+    `is_ambiguous` says that part of the picture moves as one while another stays, and that
+    either could be the specimen.
     """
 
     TABLES = ("drift",)
@@ -52,6 +59,7 @@ class Stabilized:
     scores: tuple[float, ...]
     lost: tuple[int, ...]
     errors: tuple[float, ...]
+    is_ambiguous: bool = False
 
     @property
     def reliable(self) -> bool:
@@ -103,7 +111,8 @@ class Stabilized:
         named = ", ".join(map(str, self.lost[:MOST_FRAMES_NAMED]))
         named += ", …" * (len(self.lost) > MOST_FRAMES_NAMED)
         lost = f"These {noun} could not be located, so check them (counted from 0): {named}."
-        return Report(summary, figures=figures, tables=tables, warning=lost if self.lost else "")
+        warning = " ".join([lost] * bool(self.lost) + [TWO_LAYERS] * self.is_ambiguous)
+        return Report(summary, figures=figures, tables=tables, warning=warning)
 
 
 @operation
@@ -168,17 +177,20 @@ def stabilize(
     rigid: RigidModel = "rigid"
     if model == "translation" or (model == "auto" and along == "T"):
         rigid = "translation"
-    follow = follow_movie if along == "T" else follow_sections
+    bends, is_ambiguous = model == "deformable", False
     with stage(0, 0.85):
         offset = line_offset(series) if align_lines else 0.0
-        poses, maps = follow(series, rigid, model == "deformable", patch_size)
+        if along == "T":
+            poses, maps, is_ambiguous = follow_movie(series, rigid, bends, patch_size)
+        else:
+            poses, maps = follow_sections(series, rigid, bends, patch_size)
     grid = canvas_grid(image.grid, maps, canvas)
     drift = replace(Drift.from_common_unit(maps, grid, image.grid), along=along, line_offset=offset)
     with stage(0.85, 1):
         result = apply_transform(image, drift, False, interpolation, fill, output_type)
     scores, errors = np.where(poses.is_located, [poses.scores, poses.errors], np.nan).tolist()
     lost = np.flatnonzero(~poses.is_located).tolist()
-    return Stabilized(result, drift, tuple(scores), tuple(lost), tuple(errors))
+    return Stabilized(result, drift, tuple(scores), tuple(lost), tuple(errors), is_ambiguous)
 
 
 def _series_image(movie: ImageLike | list[ImageLike], along: str) -> Image:
