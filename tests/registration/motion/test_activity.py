@@ -202,3 +202,11 @@ def test_fading_and_a_change_of_focus_hide_no_drift(rng, length):
     result = stabilize(rng.poisson(10 + 600 * 0.95**TIMES * movie))
     assert not result.report().warning
     assert misses(result, path).max() < 0.3
+
+
+def test_a_small_drift_is_found_under_dust_in_large_frames(rng):
+    path = np.linspace(0, 3, 10)[:, None] * (0.6, -0.8)
+    tissue = 1 + 3 * ndi.gaussian_filter(rng.normal(size=(448, 448)), 5)
+    dust = 1 - ndi.gaussian_filter(30.0 * (rng.random(tissue.shape) < 0.004), 2.5).clip(0, 0.8)
+    movie = [1000 * ndi.shift(tissue, shift, order=1, mode="reflect") * dust for shift in path]
+    assert misses(stabilize(rng.poisson(movie)), path).max() < 0.6

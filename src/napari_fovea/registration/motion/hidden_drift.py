@@ -38,8 +38,11 @@ class HiddenDrift:
     is_specimen: bool
 
 
-def find_hidden_drift(frames: Float32Array, path: Float64Array) -> HiddenDrift | None:
-    """What planes that were found to move by `path` show once a fixed layer is allowed for."""
+def find_hidden_drift(frames: Float32Array, path: Float64Array, binning: int) -> HiddenDrift | None:
+    """What planes that were found to move by `path` show once a fixed layer is allowed for.
+
+    Each of their pixels is `binning` of the movie's wide.
+    """
     if len(frames) < FEWEST_FRAMES or min(frames.shape[1:]) < SHORTEST_SIDE:
         return None
     detail = _detail(frames)
@@ -49,7 +52,7 @@ def find_hidden_drift(frames: Float32Array, path: Float64Array) -> HiddenDrift |
         return None
     best = layers.best(path)
     correction = best.path - path - np.mean(best.path - path, axis=0)
-    if np.linalg.norm(correction - correction[0], axis=1).max() < SMALLEST_CORRECTION:
+    if np.linalg.norm(correction - correction[0], axis=1).max() * binning < SMALLEST_CORRECTION:
         return None
     if layers.fixed_share(best.path) < HARMLESS_SHARE:
         return None

@@ -17,9 +17,9 @@ from napari_fovea.registration.motion.tracking import Track, track
 
 # A fixed layer is fitted to at most so many frames and pixels, and sought at this many a side.
 LAYER_FRAMES, LAYER_PIXELS, LAYER_SIDE = 32, 1 << 24, 200
-# In pixels: a path that spreads less than this in some direction shows no scale there.
-LEAST_SPREAD = 0.1
-# A path that spreads more than this splits the layers well, and needs no stretching.
+# In pixels of the movie: a path that spreads less than this in some direction shows no scale there.
+LEAST_SPREAD = 0.05
+# In pixels of the level: a path that spreads more splits the layers well, and needs no stretching.
 SMALL_DRIFT = 2.0
 
 
@@ -46,7 +46,8 @@ def without_fixed_layer(
     level = next((at for at in series.levels if at.side <= LAYER_SIDE), series.levels[-1])
     frames = located[spread(len(located), min(LAYER_PIXELS // finest.pixels, LAYER_FRAMES))]
     poses = found.poses.matrices[frames]
-    hidden = find_hidden_drift(_planes(series.read(frames.tolist(), level)), _path(poses, level))
+    planes = _planes(series.read(frames.tolist(), level))
+    hidden = find_hidden_drift(planes, _path(poses, level), level.factors[-1])
     if not (seen.hides_pattern or (hidden and hidden.is_specimen)):
         return seen, found, hidden is not None
     values, start = series.read(frames.tolist(), finest), np.zeros(finest.shape, np.float32)
@@ -74,7 +75,7 @@ def _rescale(
     path = _path(poses, level)
     path -= path[frames].mean(axis=0)
     own = path[frames]
-    normal = own.T @ own + len(frames) * LEAST_SPREAD**2 * np.eye(2)
+    normal = own.T @ own + len(frames) * (LEAST_SPREAD / level.factors[-1]) ** 2 * np.eye(2)
     stretch = np.linalg.solve(normal, own.T @ (_path(known, level) - own))
     _move(poses, path @ stretch / (1 + (own.var(axis=0).sum() / SMALL_DRIFT**2) ** 2), level)
 
