@@ -20,9 +20,7 @@ STRIDES = (8, 32, 32)
 PERCENTILES = (1.0, 99.9)
 # An image's black level is unknown. A retina's darkest parts have about this share of its white.
 RETINAL_DARKEST = 0.3
-# In logits. The retinal network learns fine vessels wider than they are, to keep them whole.
-RETINAL_BIAS = 0.25
-# In a volume the true wall leaves capillaries broken, so the mask goes part way to the outline.
+# In a volume the wall's map draws fine vessels too narrow, and the outline's too wide.
 OUTLINE_SHARE = 0.5
 # The sigma of the mean that continues a picture beyond its field.
 CONTINUATION = 32.0
@@ -45,9 +43,9 @@ def network_vesselness(colours: Float32Array, field: Mask, scene: Scene) -> Floa
         if scene.kind != "fundus":
             return as_plane(patch, scene.levels)
         if len(colours) == 1:
-            return as_retina(patch, scene.levels).vessel - RETINAL_BIAS
+            return as_retina(patch, scene.levels).vessel
         black = -max(scene.scale.low, 0) / scene.scale.span
-        return retina_logits(-colours[:, level] - black, patch.field).vessel - RETINAL_BIAS
+        return retina_logits(-colours[:, level] - black, patch.field).vessel
 
     if scene.kind == "volume":
         return np.asarray(expit(as_volume(Patch(colours[0], field), scene.levels, scene.z_step)))
