@@ -4,14 +4,15 @@ from dataclasses import dataclass, replace
 from functools import lru_cache, reduce
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from scipy import fft
-from scipy import ndimage as ndi
 
 from napari_fovea.core.execution.parallel import kernel, parallel_map
 from napari_fovea.core.execution.progress import checkpoint
 from napari_fovea.core.image.arrays import Float32Array, Mask
 from napari_fovea.core.numerics.field_of_view import shrunk
+from napari_fovea.core.numerics.filters import gaussian
 from napari_fovea.core.numerics.resize import local_mean, resize, zoomed
 from napari_fovea.vessels.segmentation.scene import Patch, Scene
 
@@ -82,16 +83,24 @@ def literal_line_strength(plane: Float32Array, field: Mask) -> Float32Array:
 
 def above_background(plane: Float32Array, field: Mask, scene: Scene) -> Float32Array:
     """How far pixels rise above the median around them, over the usual deviation there."""
-    extended = np.where(field, plane, local_mean(plane, field, BACKGROUND_WINDOW / 6))
-    coarse = resize(extended, zoomed(plane.shape, BACKGROUND_ZOOM))
-    median = ndi.median_filter(coarse, round(BACKGROUND_WINDOW * BACKGROUND_ZOOM))
-    background = resize(median, plane.shape)
+    background = resize(_coarse_median(plane, field), plane.shape)
     rise = (plane - background) * field
     if scene.vessels == "dark":  # They absorb a share of the light, so the lighting divides out.
         usual = scene.typical * (np.abs(background) / max(scene.brightness, 1e-6) + DIMMEST_LIGHT)
     else:
         usual = 0.5 * (local_mean(np.abs(rise), field, BACKGROUND_WINDOW) + scene.typical)
     return np.asarray(np.maximum(rise, 0) / (usual + SMALLEST_DEVIATION), np.float32)
+
+
+def _coarse_median(plane: Float32Array, field: Mask) -> Float32Array:
+    """Of a small copy, which is continued beyond the field by its local mean."""
+    shape, window = zoomed(plane.shape, BACKGROUND_ZOOM), round(BACKGROUND_WINDOW * BACKGROUND_ZOOM)
+    total, share = resize(plane * field, shape), resize(field.astype(np.float32), shape)
+    around = gaussian(total, window / 6) / np.maximum(gaussian(share, window / 6), 1e-6)
+    coarse = np.pad(total + (1 - share) * around, window // 2, "symmetric")
+    # NumPy sorts short rows several times as fast as SciPy's filter ranks them.
+    squares = sliding_window_view(coarse, (window, window)).reshape(*shape, -1)
+    return np.sort(squares)[..., window**2 // 2]
 
 
 def phase_congruency(plane: Float32Array, field: Mask, settings: Congruency) -> Float32Array:
@@ -174,9 +183,11 @@ def noise_threshold(finest: Complexes, settings: Congruency) -> float:
 def enhance_by_hats(congruency: Float32Array, window: int) -> Float32Array:
     """The map plus its top-hat, less its bottom-hat."""
     checkpoint()
-    eroded, dilated = (_extreme(congruency, window, pick) for pick in (np.minimum, np.maximum))
-    top = congruency - _extreme(eroded, window, np.maximum)
-    bottom = _extreme(dilated, window, np.minimum) - congruency
+    opened, closed = parallel_map(
+        lambda picks: _extreme(_extreme(congruency, window, picks[0]), window, picks[1]),
+        [(np.minimum, np.maximum), (np.maximum, np.minimum)],
+    )
+    top, bottom = congruency - opened, closed - congruency
     enhanced: Float32Array = np.maximum(congruency + top - bottom, 0)
     return enhanced
 
