@@ -15,7 +15,8 @@ from napari_fovea.registration.motion.search import t_statistic
 SHADING, SMALLEST_CORRECTION = 6.0, 0.25
 FEWEST_FRAMES, SHORTEST_SIDE = 4, 32
 # Frames that moved by this root mean square show whether a fixed layer has this share of detail.
-CLEAR_MOVE, HARMLESS_SHARE = 1.0, 0.5
+# After a move of under a pixel the share is less certain, and must be lower in proportion.
+CLEAR_MOVE, HARMLESS_SHARE = 0.25, 0.5
 # Over so many tiles a side, a path must beat its mirror image by this many standard errors.
 TILES, LEAST_GAIN = 8, 2.5
 # Each half of the picture must give the correction to within this share of it.
@@ -48,7 +49,7 @@ def find_hidden_drift(frames: Float32Array, path: Float64Array, binning: int) ->
     detail = _detail(frames)
     detail /= np.sqrt(np.mean(detail**2, axis=(1, 2), keepdims=True)) + 1e-20
     layers = TwoLayers(detail)
-    if _size(path) > CLEAR_MOVE and layers.fixed_share(path) < HARMLESS_SHARE:
+    if _size(path) > CLEAR_MOVE and layers.fixed_share(path) < HARMLESS_SHARE * min(_size(path), 1):
         return None
     best = layers.best(path)
     correction = best.path - path - np.mean(best.path - path, axis=0)
