@@ -22,7 +22,7 @@ def without_rim(vesselness: Float32Array, inside: Mask) -> Float32Array:
     if inside.all():
         return vesselness
     reach = ndi.maximum_filter(vesselness * inside, 2 * int(RIM) + 1, axes=(-2, -1))
-    return np.minimum(vesselness, reach)
+    return np.asarray(np.minimum(vesselness, reach))
 
 
 def binarise(vesselness: Float32Array, sensitivity: float, scene: Scene) -> Mask:
