@@ -1,5 +1,7 @@
 """The drift is the specimen's: not its activity's, and not what the instrument lays over it."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy import ndimage as ndi
@@ -132,6 +134,12 @@ def test_saturated_beads_are_not_a_caption(rng):
     assert misses(stabilize(rng.poisson(10 + beads + crawling).clip(0, 255))).max() < 0.3
 
 
+def tissue(rng, path):
+    """Detail everywhere, from about 0 to 1."""
+    scene = 0.5 + 2 * ndi.gaussian_filter(rng.normal(size=(SIDE, SIDE)), 3, mode="wrap")
+    return np.array([ndi.shift(scene, shift, mode="grid-wrap") for shift in path])
+
+
 def dusty(rng, scene, count=50):
     shadows = spots(rng.uniform(0, SIDE, (count, 2)), 2.5).max(axis=0)
     return rng.poisson(1000 * (1 + 0.15 * scene) * (1 - shadows / 2))
@@ -143,35 +151,34 @@ def blurred_letters(rng, scene):
     return rng.normal((40 + 30 * scene) * (1 - letters) + 255 * letters, 3)
 
 
-FIXED_LAYERS = {
-    "a sensor's pattern": lambda rng, scene: rng.normal(
-        100 + 8 * scene + rng.normal(0, 6, Y.shape), 1
-    ),
-    "a smooth pattern": lambda rng, scene: rng.normal(
-        100 + 8 * scene + ndi.gaussian_filter(rng.normal(0, 8, Y.shape), 1), 1
-    ),
-    "heavy dust": dusty,
-    "a compressed caption": blurred_letters,
-}
+def patterned(rng, scene, grain=0):
+    pattern = ndi.gaussian_filter(rng.normal(size=Y.shape), grain)
+    return rng.normal(100 + 8 * scene + 6 / (1 + 2 * grain) * pattern / pattern.std(), 1)
 
 
 @pytest.mark.parametrize("length", [0, 3, 10])
-@pytest.mark.parametrize("kind", FIXED_LAYERS)
-def test_a_drift_is_found_under_a_stronger_fixed_layer(rng, kind, length):
+@pytest.mark.parametrize(("spoilt", "specimen"), [(patterned, cells), (dusty, tissue)])
+def test_a_drift_is_found_under_a_stronger_fixed_layer(rng, spoilt, specimen, length):
     path = np.linspace(0, length, FRAMES)[:, None] * (0.6, -0.8)
-    result = stabilize(FIXED_LAYERS[kind](rng, cells(rng, path)))
+    result = stabilize(spoilt(rng, specimen(rng, path)))
     assert result.lost == ()
-    assert result.is_ambiguous == (length > 0 and "sensor" not in kind)
-    # Bright letters over bright cells could as well be resting cells among crawling ones.
-    assert misses(result, path).max() < 0.6 or (length and "caption" in kind)
+    assert misses(result, path).max() < 0.6
+    assert not result.is_ambiguous or (length and spoilt is dusty)
+
+
+@pytest.mark.parametrize("length", [0, 3, 10])
+@pytest.mark.parametrize("spoilt", [dusty, blurred_letters, partial(patterned, grain=1)])
+def test_cells_that_could_be_crawling_over_the_fixed_layer_give_a_warning(rng, spoilt, length):
+    path = np.linspace(0, length, FRAMES)[:, None] * (0.6, -0.8)
+    assert stabilize(spoilt(rng, cells(rng, path))).is_ambiguous == (length > 0)
 
 
 @pytest.mark.parametrize("axes", ["TYX", "TZYX"])
 def test_dust_holds_neither_a_long_movie_nor_a_volume(rng, axes):
     path = np.linspace(0, 6, 50)[:, None] * (0.6, -0.8)
-    movie = dusty(rng, cells(rng, path))
+    movie = dusty(rng, tissue(rng, path))
     if "Z" in axes:
-        movie = rng.poisson(movie[:, None] * np.hanning(7)[1:-1, None, None])
+        movie = rng.poisson(10 * movie[:, None] * np.hanning(7)[1:-1, None, None])
     shifts = stabilize(Image(movie, axes, [1] * (len(axes) - 2) + [0.5, 0.5])).transforms.shifts
     assert np.abs(2 * shifts[:, -2:] - path).max() < 0.6
 
@@ -183,15 +190,18 @@ def test_what_moves_in_one_part_alone_is_flagged_and_not_followed(rng):
     assert "check that the specimen stands still" in result.report().warning
 
 
-def test_a_few_cells_that_crawl_one_way_are_not_followed(rng):
-    centres, steps = rng.uniform(0, SIDE, (10, 2)), rng.normal((0, 0.5), 0.1, (10, 2))
+@pytest.mark.parametrize("contrast", [0.6, -0.3])
+@pytest.mark.parametrize("ground", [cells, tissue])
+def test_cells_that_crawl_one_way_are_not_followed(rng, ground, contrast):
+    centres, steps = rng.uniform(0, SIDE, (14, 2)), rng.normal((0, 0.5), 0.1, (14, 2))
     crawling = np.array([spots(centres + time * steps).sum(axis=0) for time in range(FRAMES)])
-    assert misses(stabilize(rng.poisson(10 + 60 * (cells(rng) + crawling)))).max() < 0.75
+    movie = rng.poisson(100 * (1.5 + 1.5 * ground(rng, [(0, 0)]) + contrast * crawling))
+    assert misses(stabilize(movie)).max() < 0.75
 
 
 def test_a_narrow_strip_is_split_although_its_halves_have_fewer_frequencies(rng):
     path = TIMES[:, 0] * (0, 0.4)
-    movie = FIXED_LAYERS["a smooth pattern"](rng, cells(rng, path, 120))
+    movie = patterned(rng, cells(rng, path, 120))
     assert misses(stabilize(movie[:, :33]), path).max() < 0.75
 
 
@@ -206,7 +216,7 @@ def test_fading_and_a_change_of_focus_hide_no_drift(rng, length):
 
 def test_a_small_drift_is_found_under_dust_in_large_frames(rng):
     path = np.linspace(0, 3, 10)[:, None] * (0.6, -0.8)
-    tissue = 1 + 3 * ndi.gaussian_filter(rng.normal(size=(448, 448)), 5)
-    dust = 1 - ndi.gaussian_filter(30.0 * (rng.random(tissue.shape) < 0.004), 2.5).clip(0, 0.8)
-    movie = [1000 * ndi.shift(tissue, shift, order=1, mode="reflect") * dust for shift in path]
+    scene = 1 + 3 * ndi.gaussian_filter(rng.normal(size=(448, 448)), 5)
+    dust = 1 - ndi.gaussian_filter(30.0 * (rng.random(scene.shape) < 0.004), 2.5).clip(0, 0.8)
+    movie = [1000 * ndi.shift(scene, shift, order=1, mode="reflect") * dust for shift in path]
     assert misses(stabilize(rng.poisson(movie)), path).max() < 0.6

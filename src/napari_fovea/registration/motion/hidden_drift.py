@@ -6,7 +6,7 @@ from operator import attrgetter
 import numpy as np
 
 from napari_fovea.core.image.arrays import Float32Array
-from napari_fovea.core.numerics.filters import masked_gaussian
+from napari_fovea.core.numerics.filters import gaussian, masked_gaussian
 from napari_fovea.core.numerics.transforms import Float64Array
 from napari_fovea.registration.motion.layers import Account, TwoLayers
 from napari_fovea.registration.motion.search import t_statistic
@@ -21,18 +21,20 @@ CLEAR_MOVE, HARMLESS_SHARE = 0.25, 0.5
 TILES, LEAST_GAIN = 8, 2.5
 # Each half of the picture must give the correction to within this share of it.
 AGREEMENT = 0.4
-# A specimen spreads over at least this share of the field, in every direction.
-LEAST_SPREAD = 0.45
-# Layers whose skews share their sign, with this geometric mean, are spots of one kind.
-SPOTTED = 0.8
+# The specimen has detail over this many times the area of what is laid over it.
+WIDER_COVER = 1.5
+# In pixels: how far detail is spread when its area is taken.
+DETAIL_REACH = 2.0
+# Pixels two apart correlate less than this in a sensor's pattern, and more in what a lens shows.
+PATTERN_CORRELATION = 0.2
 
 
 @dataclass(frozen=True)
 class HiddenDrift:
     """A `correction` to each frame's place, in pixels.
 
-    What moves `is_specimen` unless it keeps to one part of the field, as blood in a vessel does,
-    or is spots like those that stay, as cells that crawl among others are.
+    What moves `is_specimen` if it covers more of the picture than what stays, unlike blood in a
+    vessel or cells that crawl over tissue, or if what stays is the sensor's pattern.
     """
 
     correction: Float64Array
@@ -53,7 +55,9 @@ def find_hidden_drift(frames: Float32Array, path: Float64Array, binning: int) ->
         return None
     best = layers.best(path)
     correction = best.path - path - np.mean(best.path - path, axis=0)
-    if np.linalg.norm(correction - correction[0], axis=1).max() * binning < SMALLEST_CORRECTION:
+    # The layers show the length of a jump only to about a pixel.
+    least = SMALLEST_CORRECTION / binning + min(_size(path) / 2, 1)
+    if np.linalg.norm(correction - correction[0], axis=1).max() < least:
         return None
     if layers.fixed_share(best.path) < HARMLESS_SHARE:
         return None
@@ -69,9 +73,11 @@ def find_hidden_drift(frames: Float32Array, path: Float64Array, binning: int) ->
 
     if not any(all(map(agrees, np.array_split(detail, 2, axis))) for axis in (2, 1)):
         return None
-    is_alike = bool(np.prod(layers.skews(best)) > SPOTTED**2) and _size(correction) > _size(path)
-    fills_field = _spread(_gains(layers, best, path)) > LEAST_SPREAD
-    return HiddenDrift(correction, fills_field and not is_alike)
+    fixed, moving = layers.pictures(best)
+    is_pattern = np.vdot(fixed[2:], fixed[:-2]) < PATTERN_CORRELATION * np.vdot(fixed, fixed)
+    is_mostly_followed = _size(correction) < _size(path)
+    is_wider = _cover(moving) > WIDER_COVER * _cover(fixed)
+    return HiddenDrift(correction, bool(is_pattern or is_mostly_followed or is_wider))
 
 
 def fixed_layer(frames: Float32Array, path: Float64Array) -> Float32Array:
@@ -96,8 +102,7 @@ def _gains(layers: TwoLayers, account: Account, rival: Float64Array) -> Float32A
     return gains
 
 
-def _spread(gains: Float32Array) -> float:
-    """Their deviation across their narrowest direction, over that of even gains."""
-    places = np.indices(gains.shape).reshape(2, -1)
-    covariance = np.cov(places, aweights=gains.ravel().clip(0) + 1e-30, ddof=0)
-    return float(np.sqrt(max(np.linalg.eigvalsh(covariance)[0], 0) / places[0].var()))
+def _cover(detail: Float32Array) -> float:
+    """About the share of the picture that holds its power."""
+    power = gaussian(detail**2, DETAIL_REACH).astype(float)
+    return float(power.mean() ** 2 / (np.mean(power**2) + 1e-300))

@@ -135,17 +135,14 @@ class TwoLayers:
         seen, left = (self._in_pixels(each / deviations) for each in (self._frames, rest))
         return np.asarray(np.sum(seen * left, axis=0))
 
-    def skews(self, account: Account) -> list[float]:
-        """Of the fixed layer and the moving one: above 0 for bright spots, below for dark."""
+    def pictures(self, account: Account) -> Float32Array:
+        """Of the fixed layer and the moving one, fading out towards their borders."""
         found = self._posterior(self._phases(account.path), account.powers)
-        layers = self._in_pixels(np.array([found.fixed, found.moving]) * self._scales).astype(float)
-        return [float(np.mean(each**3) / (np.mean(each**2) ** 1.5 + 1e-300)) for each in layers]
+        return self._in_pixels(np.array([found.fixed, found.moving]) * self._scales)
 
     def fixed_layer(self, account: Account) -> Float32Array:
         """What of the frames' mean the moving layer does not explain."""
-        found = self._posterior(self._phases(account.path), account.powers)
-        layer = self._in_pixels(found.fixed[None] * self._scales)[0]
-        return np.asarray(layer / np.maximum(self._window, 0.3), np.float32)
+        return np.asarray(self.pictures(account)[0] / np.maximum(self._window, 0.3), np.float32)
 
     def _posterior(self, phases: Spectrum, powers: Float64Array, slope: bool = False) -> _Posterior:
         count, (fixed_power, moving_power, noise) = self.count, np.exp(powers)[:, self._rings]
