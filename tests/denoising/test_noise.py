@@ -6,8 +6,8 @@ from scipy import ndimage as ndi
 from skimage import data
 
 from napari_fovea.core.image import Image
-from napari_fovea.denoising import spectrum
-from napari_fovea.denoising.channel import estimate
+from napari_fovea.denoising.estimation import spectrum
+from napari_fovea.denoising.estimation.channel import estimate
 
 SCENE = data.camera()[:384, 64:448].astype(float)
 

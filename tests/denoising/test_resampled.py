@@ -5,7 +5,7 @@ from scipy.signal import resample
 from skimage import data
 
 from napari_fovea import Image
-from napari_fovea.denoising.channel import estimate
+from napari_fovea.denoising.estimation.channel import estimate
 
 SIDE = 160
 

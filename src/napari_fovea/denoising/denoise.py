@@ -17,8 +17,8 @@ from napari_fovea.core.image.calibration import Calibration
 from napari_fovea.core.image.pixels import OutputType, output_dtype
 from napari_fovea.core.parameters import Display, operation
 from napari_fovea.core.report import Report, channel_name
-from napari_fovea.denoising.channel import estimate_all
-from napari_fovea.denoising.measurement import WEAK_CONTRAST
+from napari_fovea.denoising.estimation.channel import estimate_all
+from napari_fovea.denoising.estimation.measurement import WEAK_CONTRAST
 from napari_fovea.denoising.neighbours import Neighbourhoods
 from napari_fovea.denoising.network import STRIDE, load_denoiser, takes_neighbours
 from napari_fovea.denoising.noise import NoiseModel

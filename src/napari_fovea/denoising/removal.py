@@ -13,7 +13,7 @@ from napari_fovea.core.image import Image
 from napari_fovea.core.image.arrays import Float32Array, Mask
 from napari_fovea.core.image.pixels import fill_missing, read
 from napari_fovea.denoising import residual
-from napari_fovea.denoising.channel import ChannelNoise
+from napari_fovea.denoising.estimation.channel import ChannelNoise
 from napari_fovea.denoising.neighbours import GroupMeans, Neighbourhoods, TileFrame, glow_of
 from napari_fovea.denoising.network import predict
 from napari_fovea.denoising.noise import NoiseModel

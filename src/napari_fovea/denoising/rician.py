@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 
 from napari_fovea.core.image.arrays import Float32Array, Mask
-from napari_fovea.denoising import spectrum
+from napari_fovea.denoising.estimation import spectrum
 from napari_fovea.denoising.nnls import Float64Array
 
 # Where there is no signal the distribution is Rayleigh's: its mean over its deviation, and skew.

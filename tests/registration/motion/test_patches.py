@@ -3,8 +3,8 @@ import pytest
 from scipy import ndimage as ndi
 
 from napari_fovea import Image
-from napari_fovea.registration.motion.features import destripe
-from napari_fovea.registration.motion.patches import means_without, patch_terms
+from napari_fovea.registration.motion.comparison.features import destripe
+from napari_fovea.registration.motion.comparison.patches import means_without, patch_terms
 from napari_fovea.registration.motion.series import FrameSeries
 
 

@@ -6,12 +6,12 @@ import numpy as np
 
 from napari_fovea.core.execution.progress import stage
 from napari_fovea.core.numerics.transforms import Affine, Float64Array, SpatialMap
-from napari_fovea.registration.motion.fitting import Poses, RigidModel
+from napari_fovea.registration.motion.comparison.fitting import Poses, RigidModel
+from napari_fovea.registration.motion.deformable.tissue import bend
 from napari_fovea.registration.motion.passes import followed, without_fixed_layer
 from napari_fovea.registration.motion.refinement import filled_in
 from napari_fovea.registration.motion.series import FrameSeries, Level
 from napari_fovea.registration.motion.survey import survey
-from napari_fovea.registration.motion.tissue import bend
 
 # In standard errors: a smaller move explains a frame no better than leaving it.
 SIGNIFICANT = 1.5

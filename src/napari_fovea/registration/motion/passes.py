@@ -7,9 +7,9 @@ from napari_fovea.core.execution.progress import stage
 from napari_fovea.core.image.arrays import Float32Array
 from napari_fovea.core.image.sampling import spread
 from napari_fovea.core.numerics.transforms import Float64Array
-from napari_fovea.registration.motion.artefacts import fitted_pattern
-from napari_fovea.registration.motion.fitting import RigidFitter, RigidModel
-from napari_fovea.registration.motion.hidden_drift import find_hidden_drift, fixed_layer
+from napari_fovea.registration.motion.comparison.fitting import RigidFitter, RigidModel
+from napari_fovea.registration.motion.instrument.artefacts import fitted_pattern
+from napari_fovea.registration.motion.instrument.hidden_drift import find_hidden_drift, fixed_layer
 from napari_fovea.registration.motion.refinement import refine
 from napari_fovea.registration.motion.series import Level
 from napari_fovea.registration.motion.survey import MovieSurvey, survey

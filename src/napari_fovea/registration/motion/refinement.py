@@ -10,10 +10,15 @@ from numpy.typing import NDArray
 from napari_fovea.core.execution.progress import stage
 from napari_fovea.core.image.arrays import Float32Array
 from napari_fovea.core.numerics.transforms import Float64Array
-from napari_fovea.registration.motion.fitting import SETTLED, Poses, RigidFitter, RigidModel
+from napari_fovea.registration.motion.comparison.fitting import (
+    SETTLED,
+    Poses,
+    RigidFitter,
+    RigidModel,
+)
+from napari_fovea.registration.motion.comparison.templates import RunningMean
 from napari_fovea.registration.motion.series import Level
 from napari_fovea.registration.motion.survey import MovieSurvey
-from napari_fovea.registration.motion.templates import RunningMean
 from napari_fovea.registration.motion.tracking import Track, locate
 
 BATCH_PIXELS, BATCH_FRAMES = 1 << 24, 64

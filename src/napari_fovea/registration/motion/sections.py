@@ -21,13 +21,13 @@ from napari_fovea.core.numerics.transforms import (
     SpatialMap,
     rotation,
 )
-from napari_fovea.registration.motion.features import band_passed, levelled, zero_filled
-from napari_fovea.registration.motion.fitting import Poses, RigidFitter, RigidModel
-from napari_fovea.registration.motion.patches import patch_terms
-from napari_fovea.registration.motion.search import correlation_surfaces, peaks
+from napari_fovea.registration.motion.comparison.features import band_passed, levelled, zero_filled
+from napari_fovea.registration.motion.comparison.fitting import Poses, RigidFitter, RigidModel
+from napari_fovea.registration.motion.comparison.patches import patch_terms
+from napari_fovea.registration.motion.comparison.search import correlation_surfaces, peaks
+from napari_fovea.registration.motion.comparison.templates import on_canvas
+from napari_fovea.registration.motion.deformable.tissue import field_fitter, schedule
 from napari_fovea.registration.motion.series import FrameSeries, Level
-from napari_fovea.registration.motion.templates import on_canvas
-from napari_fovea.registration.motion.tissue import field_fitter, schedule
 
 # The search starts on the coarsest level this many pixels across, and goes no finer than that.
 SEARCHED_SIDE, FINEST_SEARCHED = 72, 300

@@ -14,9 +14,9 @@ from napari_fovea.core.numerics.transforms import Deformation, SpatialMap
 from napari_fovea.core.parameters import Channel, Display, operation
 from napari_fovea.core.report import Report
 from napari_fovea.registration.motion.canvas import Canvas, canvas_grid
-from napari_fovea.registration.motion.fitting import RigidModel
+from napari_fovea.registration.motion.comparison.fitting import RigidModel
+from napari_fovea.registration.motion.instrument.scan_lines import line_offset
 from napari_fovea.registration.motion.movie import follow_movie
-from napari_fovea.registration.motion.scan_lines import line_offset
 from napari_fovea.registration.motion.sections import follow_sections
 from napari_fovea.registration.motion.series import FrameSeries
 from napari_fovea.registration.motion.stacking import stack_sections

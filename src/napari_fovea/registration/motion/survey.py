@@ -10,8 +10,7 @@ from napari_fovea.core.image.arrays import Float32Array, Mask
 from napari_fovea.core.numerics.interpolation import warp
 from napari_fovea.core.numerics.resize import binned
 from napari_fovea.core.numerics.transforms import Affine, Float64Array
-from napari_fovea.registration.motion import artefacts
-from napari_fovea.registration.motion.features import (
+from napari_fovea.registration.motion.comparison.features import (
     BAND,
     band_passed,
     destripe,
@@ -19,8 +18,13 @@ from napari_fovea.registration.motion.features import (
     without_wave,
     zero_filled,
 )
-from napari_fovea.registration.motion.fitting import RigidFitter, RigidModel
-from napari_fovea.registration.motion.search import correlation_surfaces, has_moved, peaks
+from napari_fovea.registration.motion.comparison.fitting import RigidFitter, RigidModel
+from napari_fovea.registration.motion.comparison.search import (
+    correlation_surfaces,
+    has_moved,
+    peaks,
+)
+from napari_fovea.registration.motion.instrument import artefacts
 from napari_fovea.registration.motion.series import FrameSeries, Level
 
 PAIRS = 6

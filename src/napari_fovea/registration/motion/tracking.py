@@ -12,11 +12,11 @@ import numpy as np
 from napari_fovea.core.execution.progress import stage
 from napari_fovea.core.image.arrays import Float32Array
 from napari_fovea.core.numerics.transforms import Float64Array
-from napari_fovea.registration.motion.features import zero_filled
-from napari_fovea.registration.motion.fitting import Poses, RigidFitter
-from napari_fovea.registration.motion.search import find_shifts
+from napari_fovea.registration.motion.comparison.features import zero_filled
+from napari_fovea.registration.motion.comparison.fitting import Poses, RigidFitter
+from napari_fovea.registration.motion.comparison.search import find_shifts
+from napari_fovea.registration.motion.comparison.templates import RunningMean, on_canvas
 from napari_fovea.registration.motion.series import Level
-from napari_fovea.registration.motion.templates import RunningMean, on_canvas
 
 # What the running mean keeps of itself at each frame.
 MEMORY = 0.9

@@ -13,7 +13,7 @@ from napari_fovea.core.execution.progress import checkpoint
 from napari_fovea.core.image import Image
 from napari_fovea.core.image.arrays import Float32Array
 from napari_fovea.core.image.pixels import read
-from napari_fovea.denoising.channel import ChannelNoise, estimate
+from napari_fovea.denoising.estimation.channel import ChannelNoise, estimate
 from napari_fovea.denoising.network import GROUPS
 
 TILE_SIDE = 64

@@ -100,7 +100,7 @@ def _coarse_median(plane: Float32Array, field: Mask) -> Float32Array:
     coarse = np.pad(total + (1 - share) * around, window // 2, "symmetric")
     # NumPy sorts short rows several times as fast as SciPy's filter ranks them.
     squares = sliding_window_view(coarse, (window, window)).reshape(*shape, -1)
-    return np.sort(squares)[..., window**2 // 2]
+    return np.asarray(np.sort(squares)[..., window**2 // 2], np.float32)
 
 
 def phase_congruency(plane: Float32Array, field: Mask, settings: Congruency) -> Float32Array:

@@ -10,7 +10,7 @@ from napari_fovea.core.image import Image
 from napari_fovea.core.image.arrays import Float32Array, Mask
 from napari_fovea.core.image.pixels import Scale, read
 from napari_fovea.core.image.sampling import SAMPLE_PIXELS, sample_windows
-from napari_fovea.denoising.spectrum import PATCH_SIDE
+from napari_fovea.denoising.estimation.spectrum import PATCH_SIDE
 
 MOST_PATCHES = 8000
 MOST_STACK_FRAMES = 12

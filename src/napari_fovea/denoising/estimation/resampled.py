@@ -8,11 +8,11 @@ import numpy as np
 from napari_fovea.core.image import Image
 from napari_fovea.core.image.arrays import Float32Array
 from napari_fovea.core.image.pixels import Scale
-from napari_fovea.denoising import spectrum
-from napari_fovea.denoising.measurement import CLEAR_CONTRAST, Measured
+from napari_fovea.denoising.estimation import spectrum
+from napari_fovea.denoising.estimation.measurement import CLEAR_CONTRAST, Measured
+from napari_fovea.denoising.estimation.patches import informative, sample_patches
 from napari_fovea.denoising.nnls import Float64Array
 from napari_fovea.denoising.noise import NoiseModel
-from napari_fovea.denoising.patches import informative, sample_patches
 
 # Tissue is this share as bright as the brightest parts, and this share of it is the quietest.
 DIMMEST_TISSUE, QUIET_SHARE = 0.25, 0.2

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from napari_fovea.core.image.arrays import Float32Array, Mask
 from napari_fovea.core.numerics.interpolation import warp_frames
 from napari_fovea.core.numerics.transforms import Affine, Float64Array
-from napari_fovea.registration.motion.patches import add_frames, means_without
+from napari_fovea.registration.motion.comparison.patches import add_frames, means_without
 from napari_fovea.registration.motion.series import Level
 
 LEAST_WEIGHT = 0.05

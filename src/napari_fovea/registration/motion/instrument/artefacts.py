@@ -9,10 +9,10 @@ from scipy import ndimage as ndi
 from napari_fovea.core.image.arrays import Float32Array, Mask
 from napari_fovea.core.numerics.filters import correlate
 from napari_fovea.core.numerics.transforms import Float64Array
-from napari_fovea.registration.motion.features import BAND, DARK, local_mean, zero_filled
-from napari_fovea.registration.motion.fitting import RigidFitter
+from napari_fovea.registration.motion.comparison.features import BAND, DARK, local_mean, zero_filled
+from napari_fovea.registration.motion.comparison.fitting import RigidFitter
+from napari_fovea.registration.motion.comparison.templates import RunningMean, on_canvas
 from napari_fovea.registration.motion.series import Level
-from napari_fovea.registration.motion.templates import RunningMean, on_canvas
 from napari_fovea.registration.motion.tracking import track
 
 # A hot or dead pixel lies this many times its neighbours' range from their middle.

@@ -5,12 +5,12 @@ import numpy as np
 from napari_fovea.core.execution.progress import stage
 from napari_fovea.core.image.arrays import Float32Array
 from napari_fovea.core.numerics.transforms import Affine, Deformation, Float64Array, SpatialMap
-from napari_fovea.registration.motion.bending import CosineBasis, FieldFitter
-from napari_fovea.registration.motion.patches import patch_terms
+from napari_fovea.registration.motion.comparison.patches import patch_terms
+from napari_fovea.registration.motion.comparison.templates import RunningMean
+from napari_fovea.registration.motion.deformable.bending import CosineBasis, FieldFitter
 from napari_fovea.registration.motion.refinement import BATCH_FRAMES, batches
 from napari_fovea.registration.motion.series import Level
 from napari_fovea.registration.motion.survey import MovieSurvey
-from napari_fovea.registration.motion.templates import RunningMean
 from napari_fovea.registration.motion.tracking import Track
 
 # By default the field has this many patches across, and a patch no fewer pixels than this.

@@ -8,8 +8,8 @@ import numpy as np
 from napari_fovea.core.image.arrays import Float32Array
 from napari_fovea.core.numerics.filters import gaussian, masked_gaussian
 from napari_fovea.core.numerics.transforms import Float64Array
-from napari_fovea.registration.motion.layers import Account, TwoLayers
-from napari_fovea.registration.motion.search import t_statistic
+from napari_fovea.registration.motion.comparison.search import t_statistic
+from napari_fovea.registration.motion.instrument.layers import Account, TwoLayers
 
 # In pixels: the blur that gives the shading, and the smallest correction worth making.
 SHADING, SMALLEST_CORRECTION = 6.0, 0.25

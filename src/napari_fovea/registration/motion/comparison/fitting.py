@@ -8,9 +8,9 @@ import numpy as np
 from napari_fovea.core.image.arrays import Float32Array, Mask
 from napari_fovea.core.numerics.transforms import Affine, Float64Array
 from napari_fovea.registration.linear.models import generators
-from napari_fovea.registration.motion.patches import patch_centres, patch_terms
+from napari_fovea.registration.motion.comparison.patches import patch_centres, patch_terms
+from napari_fovea.registration.motion.comparison.templates import on_canvas
 from napari_fovea.registration.motion.series import Level
-from napari_fovea.registration.motion.templates import on_canvas
 
 RigidModel = Literal["translation", "rigid"]
 

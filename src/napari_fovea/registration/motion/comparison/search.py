@@ -10,8 +10,8 @@ from scipy import ndimage as ndi
 
 from napari_fovea.core.image.arrays import Float32Array, Mask
 from napari_fovea.core.numerics.transforms import Float64Array
-from napari_fovea.registration.motion.features import BAND, local_mean
-from napari_fovea.registration.motion.patches import SIDE
+from napari_fovea.registration.motion.comparison.features import BAND, local_mean
+from napari_fovea.registration.motion.comparison.patches import SIDE
 
 # A frame within this many pixels of the one before has not jumped.
 NEAR = 5

@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_fovea.core.image.arrays import Float32Array
-from napari_fovea.denoising import rician, spectrum
+from napari_fovea.denoising import rician
+from napari_fovea.denoising.estimation import spectrum
+from napari_fovea.denoising.estimation.patches import informative
+from napari_fovea.denoising.estimation.spectrum import NoiseSpectrum
 from napari_fovea.denoising.nnls import Float64Array
 from napari_fovea.denoising.noise import VARIANCE_FLOOR, NoiseModel
-from napari_fovea.denoising.patches import informative
-from napari_fovea.denoising.spectrum import NoiseSpectrum
 
 FEWEST_PATCHES = 8
 BRIGHTNESS_BINS = 10

@@ -17,7 +17,7 @@ from napari_fovea.core.execution.parallel import parallel_map
 from napari_fovea.core.image.arrays import Float32Array
 from napari_fovea.core.numerics.filters import gaussian
 from napari_fovea.core.numerics.transforms import Affine, Float64Array
-from napari_fovea.registration.motion.patches import TINY, PatchTerms, patch_centres
+from napari_fovea.registration.motion.comparison.patches import TINY, PatchTerms, patch_centres
 from napari_fovea.registration.motion.series import Level
 
 MOST_COSINES = 300

@@ -16,8 +16,8 @@ from scipy import fft
 from napari_fovea.core.execution.progress import checkpoint
 from napari_fovea.core.image.arrays import Float32Array
 from napari_fovea.core.numerics.transforms import Float64Array
-from napari_fovea.registration.motion.features import zero_filled
-from napari_fovea.registration.motion.search import peaks
+from napari_fovea.registration.motion.comparison.features import zero_filled
+from napari_fovea.registration.motion.comparison.search import peaks
 
 Spectrum = NDArray[np.complexfloating]
 

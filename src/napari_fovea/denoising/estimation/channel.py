@@ -10,10 +10,10 @@ from napari_fovea.core.image import Image
 from napari_fovea.core.image.arrays import Float32Array
 from napari_fovea.core.image.pixels import Scale
 from napari_fovea.core.image.sampling import unit_scale, value_range
-from napari_fovea.denoising.measurement import CLEAR_CONTRAST, measure_noise
+from napari_fovea.denoising.estimation.measurement import CLEAR_CONTRAST, measure_noise
+from napari_fovea.denoising.estimation.patches import colour_planes, sample_patches
+from napari_fovea.denoising.estimation.resampled import missed_noise
 from napari_fovea.denoising.noise import NoiseModel
-from napari_fovea.denoising.patches import colour_planes, sample_patches
-from napari_fovea.denoising.resampled import missed_noise
 
 # In units of the image's range, which its noise cannot exceed. More would mislead the network.
 LARGEST_SIGMA = 1.0

@@ -1,0 +1,1 @@
+"""Measuring a channel's noise from a sample of its pixels."""

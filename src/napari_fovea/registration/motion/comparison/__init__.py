@@ -1,0 +1,1 @@
+"""How a frame is compared with its template."""

@@ -1,0 +1,1 @@
+"""Tissue and sections that bend."""

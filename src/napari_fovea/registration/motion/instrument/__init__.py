@@ -1,0 +1,1 @@
+"""What the instrument adds to a movie, and the drift that this can hide."""
