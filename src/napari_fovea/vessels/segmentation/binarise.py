@@ -9,12 +9,14 @@ from napari_fovea.vessels.segmentation.scene import RIM, Scene
 
 # In working pixels.
 SMALLEST_AREA = 40
+# A part is clear if it rises this share of the way from the threshold to 1.
+CLEAR_SHARE = 0.8
 
 
 def as_vesselness(strength: Float32Array, faint: float, clear: float) -> Float32Array:
     """`strength` from 0 to 1, on which the default thresholds fall at `faint` and `clear`."""
     levels = (0, faint, clear, 3 * clear - 2 * faint)
-    return np.interp(strength, levels, (0, 0.5, 0.75, 1)).astype(np.float32)
+    return np.interp(strength, levels, (0, 0.5, 0.5 + CLEAR_SHARE / 2, 1)).astype(np.float32)
 
 
 def without_rim(vesselness: Float32Array, inside: Mask) -> Float32Array:
@@ -35,7 +37,7 @@ def binarise(vesselness: Float32Array, sensitivity: float, scene: Scene) -> Mask
     sizes = np.bincount(members, minlength=count + 1)
     is_large = sizes >= SMALLEST_AREA / np.prod(scene.zoom)
     is_clear = np.zeros(count + 1, bool)
-    is_clear[members[vesselness[above] > (1 + faint) / 2]] = True
+    is_clear[members[vesselness[above] > faint + CLEAR_SHARE * sensitivity]] = True
     is_kept = is_large & is_clear
     above[above] = is_kept[members]
     return above
