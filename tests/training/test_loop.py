@@ -6,7 +6,7 @@ from torch import nn
 
 from napari_fovea.training.loop import Lessons, Schedule, Trainer
 
-SCHEDULE = Schedule(0.02, 0.02, 0, warm_up_steps=5, average_rate=0.3)
+SCHEDULE = Schedule(0.02, 0.02, 0, warm_up_steps=5, frozen_norm_share=0.15, average_rate=0.3)
 NO_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
 

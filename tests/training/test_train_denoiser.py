@@ -33,7 +33,7 @@ def test_fine_tuning_learns_new_noise_and_the_file_keeps_the_gain(rng, tmp_path,
 
 
 def test_a_movie_with_no_target_teaches_its_noise_and_a_flash_still_shows(rng, tmp_path):
-    trained = fovea.train_denoiser(striped(rng, 8), steps=40)
+    trained = fovea.train_denoiser(striped(rng, 8), steps=200)
     assert trained.is_better
     trained.save(tmp_path / "mine.onnx")
     still, flash = striped(rng, 7)[:, :128, :128], np.zeros((7, 128, 128))

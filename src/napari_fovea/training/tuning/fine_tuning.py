@@ -26,8 +26,10 @@ SCHEDULE = Schedule(1e-3, 1e-4, 0, warm_up_steps=20, frozen_norm_share=1, averag
 BATCH_SIZE = 8
 PATCH_SIDE = 56
 MOST_HELD_ASIDE = 96
-# Shares of the patches: those shown without their neighbours, and those given a flash.
-ALONE_SHARE, FLASH_SHARE = 0.25, 0.4
+# Shares of the patches: those shown without their neighbours, and those given flashes.
+ALONE_SHARE, FLASH_SHARE = 0.25, 0.6
+# With one a patch, a long run still learns to take a quarter of each flash for noise.
+FLASHES = 4
 # Of a noisy target's variance. An error below it is lost in that target's noise.
 SMALLEST_ERROR_SHARE = 0.02
 
@@ -81,7 +83,7 @@ class PairLessons(Lessons):
             patches.append(
                 tile[:, top : top + PATCH_SIDE, left : left + PATCH_SIDE][:, ::down, ::across]
             )
-            if rng.random() < FLASH_SHARE:
+            for _ in range(FLASHES if rng.random() < FLASH_SHARE else 0):
                 _add_flash(patches[-1], rng)
         counts = pairs.counts * (rng.random((BATCH_SIZE, 1)) > ALONE_SHARE)
         batch = _batch(pairs._replace(tiles=np.array(patches), counts=counts), self._device)
@@ -147,4 +149,4 @@ class FineTuning:
             # error, the target is the quieter: taking nothing out can only understate the gain.
             half = (noisy - target).square().mean().item() / 2
             self._target_noise = half if error > (1 + SMALLEST_ERROR_SHARE) * half else 0.0
-        return float(max(error - self._target_noise, 1e-3 * error))
+        return float(max(error - self._target_noise, SMALLEST_ERROR_SHARE * error))
