@@ -37,6 +37,15 @@ def test_an_x_ray_angiogram_is_no_retina(shared_data):
         assert mask[:, -45:].sum() + mask[-25:].sum() < 0.03 * mask.sum()
 
 
+def test_a_round_x_ray_angiogram_keeps_its_vessels(shared_data):
+    field = np.hypot(*(np.indices((512, 512)) - 256)) < 225
+    for path in (shared_data / "vessels" / "unlabelled").glob("coronary-*.png"):
+        picture = np.asarray(read(path))[..., 0]
+        expected = np.asarray(segment_vessels(picture).mask) & field
+        # It may still pass for a grey retina, whose network draws the finer branches otherwise.
+        assert dice(segment_vessels(picture * field).mask, expected) > 0.5
+
+
 def test_a_wide_field_retina_is_read_at_the_scale_of_its_vessels():
     """Its vessels are three times as fine for its field as a usual camera's."""
     part = RETINA[130:570, 130:570] * (0.6, 1.3, 0)

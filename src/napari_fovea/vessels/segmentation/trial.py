@@ -20,8 +20,8 @@ LEAST_EVIDENCE, PLAIN_EVIDENCE = 0.005, 0.02
 ENOUGH_SHARE = 0.3
 # At the right sign and scale the retinal network is at least this clear.
 PLAIN_CLARITY = 0.25
-# With neither colour nor a round field it must be surer, since an X-ray angiogram looks alike.
-LEAST_RETINA_CHANCE, LEAST_PLAIN_RETINA_CHANCE = 0.5, 0.88
+# Without colour it must be surer, since an X-ray angiogram looks alike, and may be round too.
+LEAST_RETINA_CHANCE, LEAST_GREY_RETINA_CHANCE = 0.5, 0.88
 # A round field is a retina's unless the plane network, which is surer of anything, is this clearer.
 CLARITY_MARGIN = 0.15
 # A fundus's field is about this many typical vessels across. Its widest vessels then have about
@@ -43,7 +43,8 @@ def best_reading(
     trial = _Trial(finder, found, (vessels,) if vessels else ("bright", "dark"), vessel_width)
     is_round = found.scene.outline.rim == "round"
     retina = trial.as_fundus(trial.signs[::-1]) if kind == "fundus" or is_round else None
-    if retina and (kind or retina.retina_chance > LEAST_RETINA_CHANCE):
+    least = LEAST_RETINA_CHANCE if found.scene.has_colour else LEAST_GREY_RETINA_CHANCE
+    if retina and (kind or retina.retina_chance > least):
         return retina
     best = trial.as_microscopy()
     scene = best.scene
@@ -52,7 +53,6 @@ def best_reading(
     may_be_dark = "dark" in trial.signs and (scene.vessels == "dark" or scene.doubt)
     if is_flat and may_be_dark and not is_round:
         retina = trial.as_fundus(("dark",))
-        least = LEAST_RETINA_CHANCE if scene.has_colour else LEAST_PLAIN_RETINA_CHANCE
         if retina.retina_chance > least and retina.evidence > LEAST_EVIDENCE:
             return retina
     if scene.vessels == "bright" and scene.outline.rim == "aperture":  # It was an organ on black.
